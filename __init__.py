@@ -1,0 +1,49 @@
+"""A laboratory for asynchronous SGD under large delays.
+
+The names below are imported when they are first used, so that `dasgd --help` starts at once.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from dasgd.api.opening import export as export
+    from dasgd.api.opening import load as load
+    from dasgd.api.replaying import replay as replay
+    from dasgd.api.running import resume as resume
+    from dasgd.api.running import run as run
+    from dasgd.engines.ssh import Hosts as Hosts
+    from dasgd.errors import InputError as InputError
+    from dasgd.errors import RunError as RunError
+    from dasgd.optim.custom import Update as Update
+    from dasgd.records.run import Run as Run
+    from dasgd.spec.config import Config as Config
+    from dasgd.spec.loading import load_config as load_config
+
+_HOMES = {
+    "Config": "spec.config",
+    "Hosts": "engines.ssh",
+    "InputError": "errors",
+    "Run": "records.run",
+    "RunError": "errors",
+    "Update": "optim.custom",
+    "export": "api.opening",
+    "load": "api.opening",
+    "load_config": "spec.loading",
+    "replay": "api.replaying",
+    "resume": "api.running",
+    "run": "api.running",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dasgd' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"dasgd.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

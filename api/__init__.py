@@ -1,0 +1,1 @@
+"""The Python API. Each command of the CLI calls one function here."""

@@ -1,0 +1,70 @@
+"""How every run and replay ends: a status, a summary, a closed folder, and the right exception."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from ..analysis.summary import summarize
+from ..errors import InputError, Interrupted, RunError
+from ..optim.jit import Array
+from ..optim.model import State
+from ..records.manifest import Manifest
+from ..records.run import Run
+from ..records.trace import Trace
+from ..records.writer import Writer
+from .setup import Setup
+
+
+@dataclasses.dataclass
+class Ending:
+    """Collects what happened. The first failure is the one that is reported."""
+
+    setup: Setup
+    writer: Writer | None
+    facts: dict[str, Any] = dataclasses.field(default_factory=dict)
+    error: InputError | RunError | None = None
+    interrupted: bool = False
+    diverged: bool = False
+
+    @property
+    def well(self) -> bool:
+        return not (self.error or self.interrupted)
+
+    @contextlib.contextmanager
+    def guard(self) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, RunError) as error:
+            self.error = self.error or error
+        except OSError as error:
+            self.error = self.error or RunError(f"the run could not be saved: {error}")
+
+    def close(self, manifest: Manifest, trace: Trace, state: State, readings: Array) -> Run:
+        """The finished run. If it failed or was interrupted, an exception that carries it."""
+        config, model, writer = self.setup.config, self.setup.model, self.writer
+        points = {"start": model.start(model.member), "x": state.x.copy(), "average": state.average}
+        run = Run(writer and writer.folder, manifest, config, {}, trace, readings, points)
+        if ensemble := self.facts.get("ensemble"):
+            self.diverged = ensemble["diverged"] == ensemble["runs"]
+        run.summary = summarize(run, *self._status(state), self.facts, model)
+        if writer:
+            with self.guard():
+                writer.finish(run.summary, points, readings)
+            run.summary["status"], run.summary["message"] = self._status(state)
+        if problem := self.error or (self.interrupted and Interrupted()):
+            problem.run = run
+            raise problem
+        return run
+
+    def _status(self, state: State) -> tuple[str, str | None]:
+        if self.error:
+            return "failed", str(self.error)
+        if self.interrupted:
+            return "interrupted", None
+        if self.diverged:
+            return "diverged", (
+                f"update {state.n:,} gave a gradient or an iterate that is not finite, so the last "
+                "good state was kept; try a smaller step.scale"
+            )
+        return "finished", None

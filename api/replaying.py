@@ -1,0 +1,225 @@
+"""Replaying a run to check it, along its delays with changes, or along someone else's trace."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..analysis.audit import audit
+from ..analysis.delays import describe_delays
+from ..engines.control import Observer, stop_signals
+from ..engines.journal import Job, Readings
+from ..engines.replay import Plan
+from ..errors import InputError, RunError
+from ..master.coordinator import Origin
+from ..master.reenactor import Reenactor
+from ..optim.jit import Array
+from ..optim.model import State, sha256
+from ..optim.rows import NON_FINITE
+from ..records.imports import ImportOptions, check_outcomes, import_trace
+from ..records.manifest import Manifest
+from ..records.run import Run, open_run
+from ..records.trace import Trace
+from ..records.writer import Place, Writer, check_unused, new_manifest
+from ..spec.config import Config
+from ..spec.loading import Changes, Source, parse_changes, read
+from ..spec.timing import Group
+from .ending import Ending
+from .following import Check, follow
+from .revising import TIMING, revise
+from .running import begin, conduct
+from .setup import Setup, arithmetic, ensemble_of, set_up
+
+PathLike = str | os.PathLike[str]
+_HARMLESS = ("cluster", "readings_per_decade", "ensemble")
+_MAX_LIVE_PROCESSES = 64
+
+
+def replay(
+    source: Run | PathLike | Sequence[PathLike],
+    config: Source | None = None,
+    out: Place = None,
+    *,
+    changes: Changes = None,
+    member: int | None = None,
+    runs: int | None = None,
+    jobs: int | None = None,
+    dask: str | None = None,
+    engine: str | None = None,
+    options: ImportOptions | None = None,
+    observer: Observer | None = None,
+) -> Run:
+    """Recompute a run from its trace: a `Run`, a run folder, or one or more tables of delays.
+
+    With nothing changed, the result is checked against the recording, `RunError` is raised if it
+    differs, and it is saved only if `out` is given. With another `config` or `changes` it is a
+    what-if along the same delays. `member` reruns one member of an ensemble, and
+    `engine="cluster"` has real workers compute the gradients in the recorded order.
+    """
+    check_unused(out)
+    if engine not in (None, "cluster") or (engine and runs):
+        raise InputError("--engine: a trace is re-enacted on `cluster` only, and without --runs")
+    observer = observer or Observer()
+    changes = parse_changes(changes) | ({} if member is None else {"member": member})
+    paths = [source] if isinstance(source, str | os.PathLike) else source
+    check: Check | None = None
+    if isinstance(paths, Run) or (len(paths) == 1 and Path(paths[0]).is_dir()):
+        if options not in (None, ImportOptions()):
+            raise InputError("the options for reading a table do not apply to a run folder")
+        run = paths if isinstance(paths, Run) else open_run(Path(paths[0]))
+        setup, changed = revise(run, config, changes)
+        changed = [key for key in changed if key.split(".")[0] not in _HARMLESS]
+        trace, check = _course(run, setup, changed), _checker(run, setup, changed)
+        if changed == ["member"] and _has_own_trace(run, setup.config) and not engine:
+            return _rerun(run, setup, out, observer)
+        origin = "import" if run.manifest.source == "import" else "replay"
+        facts = {"workers": run.manifest.workers, "steered": run.manifest.steered}
+        manifest = setup.manifest(source=origin, **facts)
+        marks = None if changed else run.readings[1:, 0].astype(np.int64)
+        save = bool(out or runs or changed not in ([], ["member"]))
+    else:
+        setup, trace, check = _imported([Path(path) for path in paths], config, changes, options)
+        manifest, marks, save = setup.manifest(source="import"), None, True
+    if engine:
+        return _reenact(setup, manifest, trace, out, observer, check)
+    many = ensemble_of(setup.config, runs, jobs, dask)
+    if many and manifest.source == "import" and "timings" in setup.config.ensemble.redraw:
+        raise InputError("ensemble.redraw: the timings of an imported trace cannot be redrawn")
+    return follow(setup, manifest, trace, out, many, observer, save=save, marks=marks, check=check)
+
+
+def _course(run: Run, setup: Setup, changed: list[str]) -> Trace:
+    """The part of the recorded trace to follow. A change that it cannot serve is refused."""
+    config, old, trace = setup.config, run.config, run.trace
+    reordering = [key for key in changed if key.split(".")[0] in (*TIMING, "seconds", "gradients")]
+    method = [key for key in changed if key.startswith("method.")]
+    if rule := setup.model.own_rule:  # its decisions are compared with the trace's as it goes
+        rule.may_steer = not method
+        reordering += method if run.manifest.steered else []
+    elif old.method.name == "custom" and not run.manifest.steered:
+        check_outcomes(trace, config)
+    elif old.method.name == "custom" or (
+        config.method.ordering(config.worker_count) != old.method.ordering(old.worker_count)
+    ):
+        reordering += method
+    if reordering:
+        raise InputError(
+            f"{', '.join(reordering)}: this change would have altered the order of arrivals, so "
+            'the recorded delays do not apply. Run it with engine = "virtual" and the timing '
+            f'profile = {{ file = "{run.folder}" }} in a group of workers (docs/replay.md)'
+        )
+    if "updates" in changed and config.updates:
+        return _first(trace, config.updates, str(run.folder))
+    ended_badly = changed and any((rows["outcome"] == NON_FINITE).any() for rows in trace.chunks())
+    return Trace.of(trace.cut(trace.updates)) if ended_badly else trace
+
+
+def _first(trace: Trace, updates: int, name: str) -> Trace:
+    if updates > trace.updates:
+        raise InputError(
+            f"updates is {updates:,}, but {name} ends at row {trace.rows:,}, after "
+            f"{trace.updates:,} updates; add --set updates={trace.updates}"
+        )
+    return trace if updates == trace.updates else Trace.of(trace.cut(updates))
+
+
+def _checker(run: Run, setup: Setup, changed: list[str]) -> Check:
+    def check(ending: Ending, state: State, readings: Array) -> None:
+        facts: dict[str, Any] = {"verified": None}
+        if not changed:
+            facts = audit(run, setup.model, state, readings)
+        elif changed == ["member"]:
+            facts = _audit_member(run, setup.config.member, state.x)
+        if mismatch := facts.pop("mismatch", None):
+            ending.error = RunError(mismatch)
+        ending.facts |= facts | {"replay_of": str(run.folder), "changed": changed}
+
+    return check
+
+
+def _audit_member(run: Run, member: int, x: Array) -> dict[str, Any]:
+    if run.members is None or member >= len(run.members):
+        return {"verified": None}
+    if run.members["sha256"][member].tobytes().hex() == sha256(x):
+        return {"verified": True}
+    return {"verified": False, "mismatch": f"member {member} does not end as the ensemble's did"}
+
+
+def _has_own_trace(run: Run, config: Config) -> bool:
+    """Whether a member's trace is not, or may not be, the one in the folder."""
+    made_here = run.manifest.source in ("engine", "synthetic")
+    return config.simulated and (made_here or "timings" in config.ensemble.redraw)
+
+
+def _rerun(run: Run, setup: Setup, out: Place, observer: Observer) -> Run:
+    again = begin(setup, out, None, observer)
+    facts = _audit_member(run, setup.config.member, again.x)
+    if "mismatch" in facts:
+        raise RunError(facts["mismatch"])
+    again.summary |= facts | {"replay_of": str(run.folder), "changed": ["member"]}
+    return again
+
+
+def _imported(
+    paths: list[Path], source: Source | None, changes: Changes, options: ImportOptions | None
+) -> tuple[Setup, Trace, Check]:
+    for path in paths:
+        if not path.is_file():
+            raise InputError(f"{path} is neither a run folder nor a file")
+    if source is None:
+        raise InputError(f"{paths[0]} holds delays only; name the problem to solve with --config")
+    draft = read(source).changed(changes)
+    draft.check()
+    imported = import_trace(paths, options or ImportOptions())
+    if "workers" not in draft.table and imported.workers:
+        draft = draft.changed({"workers": imported.workers})
+    config, trace = draft.changed({"delays": None}).check(), imported.trace
+    if config.updates and not imported.diverged:
+        trace = _first(trace, config.updates, str(paths[0]))
+    if config.method.name != "custom":
+        check_outcomes(trace, config, imported.has_outcomes)
+    exponent = None
+    if config.step.schedule == "auto":
+        bare = new_manifest(name="", config={}, source="import")
+        regime = describe_delays(config.with_step(schedule="1/n"), bare, trace)["assumption2"]
+        exponent = _EXPONENTS[regime["regime"]] if not imported.has_outcomes else None
+    setup = set_up(config, draft.name, trace=trace, exponent=exponent)
+    if setup.model.own_rule:
+        setup.model.own_rule.may_steer = imported.has_outcomes
+
+    def check(ending: Ending, state: State, readings: Array) -> None:
+        ending.facts |= {"replay_of": ", ".join(map(str, paths)), "notes": imported.notes}
+
+    return setup._replace(name=paths[0].stem), trace, check
+
+
+# Where the growth cannot be told, the schedule that is safe under any is chosen.
+_EXPONENTS = {"bounded": 0.0, "sublinear": 0.5, "linear": 1.0, "polynomial": 2.0, None: 2.0}
+
+
+def _reenact(
+    setup: Setup, manifest: Manifest, trace: Trace, out: Place, observer: Observer, check: Check
+) -> Run:
+    config, model, rows = setup.config, setup.model, trace.array()
+    count = config.worker_count
+    Plan(model, trace).require_memory(copies=3)
+    rows["worker"] = np.where(rows["worker"] < 0, rows["request"], rows["worker"]) % count
+    plain = config.changed(
+        engine="cluster",
+        workers=[Group(count=count)],
+        processes=min(config.processes or count, _MAX_LIVE_PROCESSES),
+        **dict.fromkeys(("backlog", "delays", "seconds", "gradients")),
+    )
+    with stop_signals() as stop, arithmetic(config):
+        state = model.initial()
+        with contextlib.closing(Writer.create(out, manifest, model.start(model.member))) as writer:
+            job = Job(plain, model, state, Origin(), writer, Readings(model), observer, stop)
+            recorded = list(manifest.workers)
+            ending = conduct(setup, job, coordinator=Reenactor(plain, rows))
+            manifest.workers = recorded  # the groups are the recording's
+            if ending.well:
+                check(ending, state, job.readings.array())
+            return ending.close(manifest, writer.trace, state, job.readings.array())

@@ -1,0 +1,1 @@
+"""The configs that `dasgd run NAME` finds by name."""

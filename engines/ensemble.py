@@ -1,0 +1,158 @@
+"""Ensembles: many members of one run, and their statistics by counter.
+
+Each member's readings go to a file at its index, and are reduced one counter at a time. So the
+quantiles are exact, nothing depends on who computed what, and memory hardly grows with the members.
+"""
+
+import os
+import shutil
+import tempfile
+import threading
+import time
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from ..errors import InputError
+from ..optim.jit import Array
+from ..optim.model import Model
+from ..records.run import ENSEMBLE, MEMBERS
+from ..records.trace import Trace
+from ..records.writer import Writer
+from ..spec.config import Config
+from . import pools
+from .control import Observer, Progress
+from .journal import marks_until
+from .members import MEASURES, MEMBER, Members, compute, load_kernel
+from .replay import Plan
+from .resources import cores, require_memory
+
+QUANTILES = {"min": 0, "q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95, "max": 1}
+_BLOCK_WORK = 1e8  # coordinate updates: about a tenth of a second
+
+
+class Ensemble(NamedTuple):
+    runs: int
+    jobs: int | None = None
+    dask: str | None = None
+
+
+def run(
+    ensemble: Ensemble,
+    config: Config,
+    model: Model,
+    trace: Trace | None,
+    updates: int,
+    writer: Writer,
+    observer: Observer,
+    stop: threading.Event,
+) -> dict[str, Any] | None:
+    """Add the ensemble to the folder and return its facts, or None if it was stopped.
+
+    Members follow `trace`, or draw their own timings if it is None.
+    """
+    runs, jobs = ensemble.runs, ensemble.jobs or cores()
+    marks, start = marks_until(config, model.dim, updates), model.start(model.member)
+    members = Members(config, start, marks, None, 0)
+    members.may_steer = not model.own_rule or model.own_rule.may_steer
+    if trace is not None:
+        plan = Plan(model, trace)
+        plan.require_memory(1 if ensemble.dask else jobs)
+        require_memory(150.0 * trace.rows, "the ensemble's copy of the trace", "use fewer updates")
+        members.course, members.slots = plan.whole(marks), plan.slots
+    threads = model.compiled and (trace is not None or config.delays is not None)
+    if threads and not ensemble.dask:
+        members.model = model
+        load_kernel(model)
+    cost = max(1, updates) * (model.dim + 10) * (1 if threads and model.objective.cheap else 20)
+    size = int(max(1, min(_BLOCK_WORK // cost, 2**22 // model.dim, 2048, -(-runs // (8 * jobs)))))
+    blocks = (range(first, min(first + size, runs)) for first in range(0, runs, size))
+    shape = 1 + len(marks), len(MEASURES)
+    needed = runs * (8 * shape[0] * shape[1] + 2 * MEMBER.itemsize)
+    if needed > shutil.disk_usage(writer.folder).free:
+        raise InputError(
+            f"{runs:,} runs need {needed / 1e9:,.1f} GB of disk beside {writer.folder}"
+        )
+    with (
+        tempfile.TemporaryFile(dir=writer.folder) as table,
+        tempfile.TemporaryFile(dir=writer.folder) as ends,
+    ):
+        began, done = time.perf_counter(), 0
+        where = {"threads": threads, "jobs": jobs, "dask": ensemble.dask}
+        for block, (measures, endings) in pools.each(compute, members, blocks, stop, **where):  # type: ignore[arg-type]
+            for index, row in enumerate(measures.reshape(-1, len(block))):
+                _write(table, row, index * runs + block.start)
+            _write(ends, endings, block.start)
+            done += len(block)
+            observer.show(Progress(done, runs, "members"))
+        if done < runs:
+            return None
+        facts, last = _endings(ends, runs, writer)
+        writer.save_arrays(ENSEMBLE, _by_counter(table, runs, np.append(0, marks), last))
+        facts["updates_per_s"] = facts.pop("total_updates") / (time.perf_counter() - began)
+    return facts
+
+
+def _write(file: IO[bytes], items: Array, index: int) -> None:
+    if os.pwrite(file.fileno(), items.view(np.uint8).data, index * items.itemsize) < items.nbytes:
+        raise OSError(28, os.strerror(28))
+
+
+def statistics(values: Array) -> dict[str, float]:
+    """Of the values that exist: a member that has diverged or ended has none. Sorts in place."""
+    values.sort()
+    values = values[: np.searchsorted(values, np.nan)]
+    if not len(values):
+        return dict.fromkeys(("mean", "std", *QUANTILES), np.nan)
+    place = np.array(list(QUANTILES.values())) * (len(values) - 1)
+    below, above = values[np.floor(place).astype(int)], values[np.ceil(place).astype(int)]
+    with np.errstate(all="ignore"):
+        quantiles = np.where(below == above, below, below + (above - below) * (place % 1))
+        moments = {"mean": values.mean(), "std": values.std(ddof=1) if len(values) > 1 else np.nan}
+    return {
+        name: float(v)
+        for name, v in (moments | dict(zip(QUANTILES, quantiles, strict=True))).items()
+    }
+
+
+def _field(file: IO[bytes], name: str) -> Array:
+    file.seek(0)
+    parts = iter(lambda: file.read(MEMBER.itemsize * 2**14), b"")
+    return np.concatenate([np.frombuffer(part, MEMBER)[name].copy() for part in parts])
+
+
+def _endings(ends: IO[bytes], runs: int, writer: Writer) -> tuple[dict[str, Any], Array]:
+    """Save how each member ended. Returns the facts, and the counters at which members diverged."""
+
+    def save(file: IO[bytes]) -> None:
+        header = {"descr": MEMBER.descr, "fortran_order": False, "shape": (runs,)}
+        np.lib.format.write_array_header_1_0(file, header)
+        ends.seek(0)
+        shutil.copyfileobj(ends, file)
+
+    writer.save(MEMBERS, save)
+    diverged, updates = np.flatnonzero(_field(ends, "diverged")), _field(ends, "updates")
+    facts = {
+        "runs": runs,
+        "diverged": len(diverged),
+        "diverged_members": diverged[:20].tolist(),
+        "total_updates": int(updates.sum()),
+        **{name: statistics(_field(ends, name)) for name in MEASURES},
+    }
+    return facts, np.sort(updates[diverged])
+
+
+def _by_counter(table: IO[bytes], runs: int, n: Array, diverged_at: Array) -> dict[str, Array]:
+    columns: dict[str, list[float]] = {"count": []}
+    values = np.empty(runs)
+    table.seek(0)
+    for _ in n:
+        present = 0
+        for name in MEASURES:
+            table.readinto(values.data)  # type: ignore[attr-defined]
+            for key, value in statistics(values).items():
+                columns.setdefault(f"{name}_{key}", []).append(value)
+            present = max(present, int(np.searchsorted(values, np.nan)))
+        columns["count"].append(present)
+    arrays = {key: np.array(column) for key, column in columns.items()}
+    return {"n": n, "diverged": np.searchsorted(diverged_at, n), **arrays}

@@ -1,0 +1,84 @@
+"""What this machine can give, and refusing at once a job that needs more."""
+
+import contextlib
+from pathlib import Path
+
+import psutil
+
+from ..errors import InputError
+from ..optim.table import Table
+from ..protocol.messages import MAX_LIST
+from ..spec.config import Config
+
+MAX_PROCESSES = 4096
+_PROCESS_BYTES = 12e6  # what a forked worker does not share
+_REQUEST_BYTES = 1000
+_WORKER_BYTES = 2000
+
+
+def cores() -> int:
+    from loky import cpu_count  # it knows about affinity and container quotas
+
+    return cpu_count()
+
+
+def free_memory() -> int:
+    free = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError, IndexError):  # a container's or a job's limit
+        group = Path("/proc/self/cgroup").read_text().split("0::/")[1].strip()
+        free = min(free, int(Path("/sys/fs/cgroup", group, "memory.max").read_text()))
+    return free
+
+
+def require_memory(needed: float, what: str, advice: str) -> None:
+    if needed > 2**26 and needed > (free := free_memory()):
+        raise InputError(
+            f"{what} needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is "
+            f"free; {advice}"
+        )
+
+
+def process_count(config: Config) -> int:
+    return min(config.processes or config.worker_count, config.worker_count)
+
+
+def check_fits(config: Config, dim: int | None = None, local: bool = True) -> None:
+    """Without `dim`, check what the config alone tells, before the problem is built."""
+    problem: Table = config.problem
+    dim = dim or getattr(problem, "dim", None) or 1
+    array = dim * (4 if config.problem.dtype == "float32" else 8)
+    needed = 14.0 * 8 * dim
+    require_memory(needed, "problem.dim: the master", "use a smaller problem")
+    if config.delays:
+        return
+    workers = config.worker_count
+    needed += workers * (1.25 * array + _WORKER_BYTES)
+    if config.engine != "virtual" and local:
+        processes = process_count(config)
+        if processes > MAX_PROCESSES or workers > processes * MAX_LIST:
+            raise InputError(
+                f"workers: a machine runs at most {MAX_PROCESSES:,} processes of {MAX_LIST:,} "
+                'workers each; set `processes`, or use engine = "virtual"'
+            )
+        needed += processes * (_PROCESS_BYTES + array) + workers * 4 * array
+    advice = "use fewer workers, fewer `processes` or a smaller problem"
+    require_memory(needed, f"workers: a run of {workers:,} at dimension {dim:,}", advice)
+    if config.backlog:
+        requests, iterates = backlog_peak(config)
+        copies = 1.25 if config.engine == "virtual" or not local else 2.25
+        needed += requests * _REQUEST_BYTES + iterates * copies * array
+        what = f"backlog: a queue of {requests:,} requests"
+        require_memory(needed, what, "lower backlog.scale or updates")
+
+
+def backlog_peak(config: Config) -> tuple[int, int]:
+    """The most requests that are ever outstanding, and the most iterates behind them."""
+    if not config.backlog or not config.updates:
+        return 0, 0
+    low, high = 0, config.updates  # find the counter at which the rest of the run is asked for
+    while low < high:
+        middle = (low + high) // 2
+        full = middle + config.backlog.at(middle) >= config.updates
+        low, high = (low, middle) if full else (middle + 1, high)
+    requests = config.updates - max(low - 1, 0)
+    return requests, min(requests, low + config.worker_count)

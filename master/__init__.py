@@ -1,0 +1,1 @@
+"""The master: it hands out iterates, applies gradients and measures their delays."""

@@ -1,0 +1,70 @@
+"""A coordinator that makes real workers follow a recorded trace."""
+
+import math
+
+import numpy as np
+
+from ..errors import RunError
+from ..optim.jit import Array
+from ..optim.rows import APPLIED, CANCELLED, LOST, NON_FINITE, PENDING, Task, pack_row
+from ..spec.config import Config
+from ..spec.timing import Group
+from .coordinator import Coordinator, Origin
+
+
+class Reenactor(Coordinator):
+    """Each request goes out at its recorded `s`, and its gradient is kept until its turn."""
+
+    def __init__(self, config: Config, rows: Array) -> None:
+        super().__init__(config, None, Origin())
+        self._recorded, self._row = rows, 0
+        asked = rows[~np.isin(rows["outcome"], (LOST, PENDING, CANCELLED))]
+        self._requests = asked[np.argsort(asked["s"], kind="stable")]
+        self._asked = 0
+
+    def join(self, worker: int, group: Group) -> None:
+        self._load[worker] = 0
+        if len(self._load) == self._count:
+            self._proceed()
+
+    def leave(self, worker: int) -> None:
+        raise RunError(f"worker {worker} was lost, so the recorded order cannot be followed")
+
+    def tick(self, now: float) -> None:
+        self.now = now
+
+    def decide(self, task: Task) -> int:
+        outcome = int(self._recorded["outcome"][self._row])
+        return APPLIED if outcome == NON_FINITE else outcome
+
+    def arrive(self, task: Task, outcome: int, now: float, service: float) -> None:
+        request, worker, _, s, _ = task
+        if outcome not in (self.decide(task), NON_FINITE):
+            raise RunError(f"at n = {self.n} the method decided otherwise than in the trace")
+        del self.pending[request]
+        self.rows += pack_row(request, self.n, s, now, service, worker, outcome)
+        self.now, self._row = now, self._row + 1
+        self.n += outcome == APPLIED
+        if outcome == NON_FINITE:
+            self.done = self.diverged = True
+        else:
+            self._proceed()
+
+    def _proceed(self) -> None:
+        while self._asked < len(self._requests):
+            request, _, s, _, _, worker, _, _ = self._requests[self._asked].item()
+            if s > self.n:
+                break
+            self.pending[request] = task = (request, worker, 0, s, True)
+            self.tasks.append(task)
+            self.lagging.add(request)
+            self._asked += 1
+        while self._row < len(self._recorded):
+            request, n, s, _, _, worker, outcome, _ = self._recorded[self._row].item()
+            if request in self.pending:
+                self.lagging.remove(request)
+                self.releases.append(self.pending[request])
+                return
+            self.rows += pack_row(request, n, s, self.now, math.nan, worker, outcome)
+            self._row += 1
+        self.done = True

@@ -1,0 +1,1 @@
+"""Arithmetic: problems, constraint sets, schedules, methods and noise. No I/O."""

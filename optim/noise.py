@@ -1,0 +1,122 @@
+"""Random numbers as pure functions of (seed, member, stream, position).
+
+The generator is Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). Its key is the seed. Its
+counter is a 64-bit position, then the ensemble member, then the stream.
+"""
+
+import enum
+import math
+
+import numpy as np
+
+from .jit import Array, inlined, kernel
+
+_U, _F = np.uint64, np.float32
+_LOW, _HALF = _U(0xFFFFFFFF), _U(32)
+LANES = 32  # blocks are drawn in multiples of this, so that no scalar loop finishes the job
+
+
+class Stream(enum.IntEnum):
+    NOISE = 0
+    START = 1
+    BATCH = 2
+    SLOWDOWN = 3
+    AVAILABILITY = 4
+    SPEED = 5
+    DELAYS = 6
+    USER = 7
+
+
+def make_key(seed: int, member: int) -> Array:
+    return np.array([seed, member], np.uint64)
+
+
+@inlined
+def philox(key: np.uint64, low: np.uint64, high: np.uint64) -> tuple[np.uint64, np.uint64]:
+    """One block. Each argument and result holds two 32-bit words, the first in its low half."""
+    k0, k1 = key & _LOW, key >> _HALF
+    c0, c1, c2, c3 = low & _LOW, low >> _HALF, high & _LOW, high >> _HALF
+    for _ in range(10):
+        p, q = _U(0xD2511F53) * c0, _U(0xCD9E8D57) * c2
+        c0, c1, c2, c3 = (
+            ((q >> _HALF) ^ c1 ^ k0) & _LOW,
+            q,
+            ((p >> _HALF) ^ c3 ^ k1) & _LOW,
+            p,
+        )
+        k0, k1 = k0 + _U(0x9E3779B9), k1 + _U(0xBB67AE85)
+    return c0 | (c1 << _HALF), c2 | (c3 << _HALF)
+
+
+@inlined
+def uniform_pair(key: Array, stream: int, position: int) -> tuple[float, float]:
+    """Two independent numbers, uniform on the open interval (0, 1)."""
+    a, b = philox(key[0], _U(position), key[1] | (_U(stream) << _HALF))
+    return ((a >> _U(12)) + 0.5) * 2.0**-52, ((b >> _U(12)) + 0.5) * 2.0**-52
+
+
+@kernel
+def _fill_uniform(key: Array, stream: int, first: int, out: Array) -> None:
+    for i in range(out.shape[0]):
+        out[i, 0], out[i, 1] = uniform_pair(key, stream, first + i)
+
+
+def uniforms(key: Array, stream: Stream, first: int, count: int) -> Array:
+    """The pairs at positions `first`, `first + 1` and so on, as an array of shape (count, 2)."""
+    out = np.empty((count, 2))
+    _fill_uniform(key, int(stream), first, out)
+    return out
+
+
+@inlined
+def _radius(word: np.uint64) -> np.float32:
+    """sqrt(-2 log u) for the uniform u that the word's top 31 bits give."""
+    u = (_F(np.int32(word >> _U(1))) + _F(0.5)) * _F(2.0**-31)
+    bits = _F(u).view(np.int32)
+    exponent = np.int32(np.int32(bits - 0x3F3504F3) >> 23)  # leaves m in [√½, √2)
+    m = np.int32(bits - (exponent << 23)).view(np.float32)
+    z = (m - _F(1)) / (m + _F(1))
+    w = z * z
+    series = _F(2) + w * (_F(2 / 3) + w * (_F(2 / 5) + w * (_F(2 / 7) + w * _F(2 / 9))))
+    return np.sqrt(_F(-2) * (_F(exponent) * _F(math.log(2)) + z * series))
+
+
+@inlined
+def _direction(word: np.uint64) -> tuple[np.float32, np.float32]:
+    """A uniform point of the unit circle: an angle in (-π/4, π/4), doubled twice."""
+    t = _F(np.int32(word)) * _F(math.pi / 2**33)
+    w = t * t
+    sin = t * (
+        _F(1) + w * (_F(-1 / 6) + w * (_F(1 / 120) + w * (_F(-1 / 5040) + w * _F(1 / 362880))))
+    )
+    cos = _F(1) + w * (_F(-1 / 2) + w * (_F(1 / 24) + w * (_F(-1 / 720) + w * _F(1 / 40320))))
+    cos, sin = (cos - sin) * (cos + sin), _F(2) * sin * cos
+    return (cos - sin) * (cos + sin), _F(2) * sin * cos
+
+
+@inlined
+def blocks_for(dim: int) -> int:
+    """A block gives four normals."""
+    return (dim + 3) // 4
+
+
+@inlined
+def place(positions: Array, index: int, request: int, blocks: int) -> None:
+    """Make `request` the `index`-th of those that the next `normals` draws for."""
+    target = positions[index * blocks : (index + 1) * blocks]
+    for j in range(target.size):
+        target[j] = request * blocks + j
+
+
+@kernel
+def normals(key: Array, positions: Array, count: int, out: Array) -> None:
+    """Four float32 standard normals for each of the first `count` positions, by Box-Muller."""
+    count = (count + LANES - 1) // LANES * LANES
+    pairs, seed, member = out.view(np.uint64), key[0], key[1]
+    for i in range(count):
+        pairs[2 * i], pairs[2 * i + 1] = philox(seed, _U(positions[i]), member)
+    for i in range(2 * count):
+        radius = _radius(pairs[i] & _LOW)
+        cos, sin = _direction(pairs[i] >> _HALF)
+        first, second = _F(radius * cos).view(np.uint32), _F(radius * sin).view(np.uint32)
+        pairs[i] = _U(first) | (_U(second) << _HALF)

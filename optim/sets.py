@@ -1,0 +1,169 @@
+"""Constraint sets. Each gives a kernel `project(bounds, y, x)` that writes the nearest point."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from .jit import Array, Kernel, inlined, kernel
+from .table import Numbers, Positive, Table, spread, wrong
+from .vectors import copy, distance
+
+
+class Region(NamedTuple):
+    project: Kernel
+    bounds: Array
+    compact: bool | None = True  # None: a user's set, about which nothing is known
+
+    def nearest(self, y: Array) -> Array:
+        x = np.empty_like(y)
+        self.project(self.bounds, y, x)
+        return x
+
+
+class Constraint(Table):
+    set: str
+
+    def region(self, dim: int) -> Region:
+        raise NotImplementedError
+
+
+@inlined
+def _identity(bounds: Array, y: Array, x: Array) -> None:
+    copy(y, x)
+
+
+class Unconstrained(Constraint):
+    """All of ℝᵈ (Algorithm 3)."""
+
+    set: str = "none"
+
+    def region(self, dim: int) -> Region:
+        return Region(_identity, np.zeros(0), compact=False)
+
+
+@inlined
+def _clamp(value: Any, low: float, high: float) -> Any:
+    value = low if value < low else value
+    return high if value > high else value
+
+
+@inlined
+def _cube(bounds: Array, y: Array, x: Array) -> None:
+    low, high = bounds[0], bounds[1]
+    for i in range(x.size):
+        x[i] = _clamp(y[i], low, high)
+
+
+@kernel
+def _box(bounds: Array, y: Array, x: Array) -> None:
+    low, high = bounds[: x.size], bounds[x.size :]
+    for i in range(x.size):
+        x[i] = _clamp(y[i], low[i], high[i])
+
+
+class Box(Constraint):
+    """low ≤ x[i] ≤ high, with one bound for all coordinates or a list with one for each."""
+
+    set: str = "box"
+    low: Numbers
+    high: Numbers
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        low, high = np.atleast_1d(self.low), np.atleast_1d(self.high)
+        if 1 not in (low.size, high.size) and low.size != high.size:
+            raise wrong("high", f"has {high.size} numbers, but low has {low.size}")
+        if np.any(low > high):
+            raise wrong("low", "is above high, so the box is empty")
+        return self
+
+    def region(self, dim: int) -> Region:
+        if isinstance(self.low, list) or isinstance(self.high, list):
+            sides = spread(self.low, dim, "low"), spread(self.high, dim, "high")
+            return Region(_box, np.concatenate(sides))
+        return Region(_cube, np.array([self.low, self.high]))
+
+
+@kernel
+def _ball(bounds: Array, y: Array, x: Array) -> None:
+    radius, center = bounds[0], bounds[1:]
+    length = distance(y, center, x)
+    if length <= radius:
+        copy(y, x)
+    else:
+        shrink = radius / length
+        for i in range(x.size):
+            x[i] = center[i] + shrink * x[i]
+
+
+class Ball(Constraint):
+    """‖x - center‖₂ ≤ radius."""
+
+    set: str = "ball"
+    radius: Positive = 1.0
+    center: Numbers = 0.0
+
+    def region(self, dim: int) -> Region:
+        return Region(_ball, np.append(self.radius, spread(self.center, dim, "center")))
+
+
+@kernel
+def _onto_simplex(total: float, x: Array) -> None:
+    """Project x in place, by Michelot's algorithm (1986).
+
+    Coordinates are measured from the largest, so that a far-away x loses no digits of the answer.
+    """
+    top = x[0]
+    for value in x:
+        top = max(top, value)
+    level = -total  # nothing further below the top can be positive in the end
+    while True:
+        above, count = 0.0, 0
+        for value in x:
+            if np.float64(value) - top > level:
+                above, count = above + (np.float64(value) - top), count + 1
+        raised = (above - total) / count
+        if not raised > level:
+            break
+        level = raised
+    for i in range(x.size):
+        x[i] = max((np.float64(x[i]) - top) - level, 0.0)
+
+
+@kernel
+def _simplex(bounds: Array, y: Array, x: Array) -> None:
+    copy(y, x)
+    _onto_simplex(bounds[0], x)
+
+
+class Simplex(Constraint):
+    """x ≥ 0 and Σ x[i] = total."""
+
+    set: str = "simplex"
+    total: Positive = 1.0
+
+    def region(self, dim: int) -> Region:
+        return Region(_simplex, np.array([self.total]))
+
+
+@kernel
+def _l1_ball(bounds: Array, y: Array, x: Array) -> None:
+    length = 0.0
+    for i in range(x.size):
+        x[i] = abs(y[i])
+        length += x[i]
+    if length > bounds[0]:
+        _onto_simplex(bounds[0], x)
+    for i in range(x.size):
+        x[i] = -x[i] if y[i] < 0 else x[i]
+
+
+class L1Ball(Constraint):
+    """‖x‖₁ ≤ radius."""
+
+    set: str = "l1-ball"
+    radius: Positive = 1.0
+
+    def region(self, dim: int) -> Region:
+        return Region(_l1_ball, np.array([self.radius]))

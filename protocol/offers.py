@@ -1,0 +1,74 @@
+"""Making the master's offer, and checking a worker's own problem against it."""
+
+from typing import Any
+
+from ..errors import InputError
+from ..optim.jit import EDITION
+from ..optim.objective import Problem
+from ..spec.assembly import file_digest
+from ..spec.code import Code
+from ..spec.config import Config
+from ..spec.loading import validate
+from .messages import Offer
+
+_HASHED = "sha256:"
+
+
+def _terms(problem: Problem) -> dict[str, Any]:
+    """What decides a problem's gradients, with a file's hash in place of its path."""
+    terms = problem.model_dump(
+        mode="json", exclude={"start"}, exclude_none=True, fallback=lambda item: type(item).__name__
+    )
+    for key, path in problem.files().items():
+        function = terms[key].removeprefix(path) or (":build" if key == "file" else "")
+        terms[key] = _HASHED + file_digest(path, f"problem.{key}") + function
+    return terms
+
+
+def make_offer(config: Config, run: str) -> Offer:
+    return Offer(
+        run=run,
+        edition=EDITION,
+        seed=config.seed,
+        member=config.member,
+        workers=config.worker_count,
+        problem=_terms(config.problem),
+        patience=config.cluster.patience,
+    )
+
+
+def accept(offer: Offer, own: Problem | None) -> Problem:
+    """The problem to work on. Code and data come only from the worker's `own` config."""
+    if offer.edition != EDITION:
+        raise InputError(
+            "the master runs another version of dasgd, whose arithmetic may differ; "
+            "install the same version on both machines"
+        )
+    if own is None:
+        table = {"problem": offer.problem}
+        problem = validate(Config, table, "the master's config", inert=True).problem
+        if isinstance(problem, Code) or problem.files():
+            raise InputError(
+                "this run's problem has its own code or data, which the master never sends; "
+                "copy them here, and name their config with --config"
+            )
+        return problem
+    mine, theirs = _terms(own), offer.problem
+    for key in sorted(mine.keys() | theirs.keys(), key=lambda key: key != "name"):
+        if key in own.files() and key in theirs and mine[key] != theirs[key]:
+            raise InputError(
+                f"problem.{key}: {own.files()[key]} differs from the master's file; copy it again"
+            )
+        if key != "threads" and _plain(mine.get(key)) != _plain(theirs.get(key)):
+            raise InputError(
+                f"problem.{key} is {mine.get(key)!r:.80} here but {theirs.get(key)!r:.80} at the "
+                "master; use the same config and --set options on both sides"
+            )
+    return own
+
+
+def _plain(value: Any) -> Any:
+    """msgpack's tuples as the lists that they were."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, tuple | list) else value

@@ -1,0 +1,1 @@
+"""The run folder, and traces going in and out of it."""

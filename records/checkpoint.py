@@ -1,0 +1,61 @@
+"""`checkpoint.npz`: the state at one row of the trace, from which the rest is replayed."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import InputError
+from ..optim.jit import Array
+from ..optim.model import Model, State
+from .run import CHECKPOINT, read_arrays
+from .writer import Writer
+
+_RULE = "rule."
+
+
+class Checkpoint(NamedTuple):
+    rows: int
+    state: State
+    iterates: dict[int, Array]  # the current one, and those of pending requests
+
+
+def save_checkpoint(writer: Writer, model: Model, state: State, stale: dict[int, Array]) -> None:
+    """The trace must be written up to `state`."""
+    iterates = stale | {state.n: state.x}
+    arrays = {
+        "place": np.array([writer.trace.rows, state.n]),
+        "vectors": state.vectors,
+        "total": state.total,
+        "counters": np.array(list(iterates)),
+        "iterates": np.array(list(iterates.values())),
+    }
+    for name, value in model.own_rule.state.items() if model.own_rule else ():
+        array = np.asarray(value)
+        if not isinstance(name, str) or array.dtype.kind not in "biufc":
+            raise InputError(f"the method's state[{name!r}] must be a named array or number")
+        arrays[_RULE + name] = array
+    writer.sync(wait=True)
+    writer.save_arrays(CHECKPOINT, arrays)
+
+
+def load_checkpoint(folder: Path, model: Model, rows: int) -> Checkpoint:
+    """The stored checkpoint if it is whole and within `rows`; otherwise the run's beginning."""
+    state = model.initial()
+    try:
+        arrays = read_arrays(folder / CHECKPOINT)
+        (row, n), counters = arrays["place"].tolist(), arrays["counters"].tolist()
+        iterates = dict(zip(counters, arrays["iterates"], strict=True))
+        stored = State(n, iterates[n], arrays["vectors"], arrays["total"])
+    except (InputError, KeyError, ValueError, TypeError):
+        return Checkpoint(0, state, {0: state.x})
+    pairs = [(getattr(state, name), getattr(stored, name)) for name in ("x", "vectors", "total")]
+    if not 0 <= row <= rows or any((a.shape, a.dtype) != (b.shape, b.dtype) for a, b in pairs):
+        return Checkpoint(0, state, {0: state.x})
+    for fresh, saved in pairs:
+        fresh[...] = saved
+    state.n = n
+    for name, array in arrays.items():
+        if model.own_rule and name.startswith(_RULE):
+            model.own_rule.state[name.removeprefix(_RULE)] = array if array.ndim else array.item()
+    return Checkpoint(row, state, iterates)

@@ -1,0 +1,119 @@
+"""`manifest.json`: what a run was, where it ran, and how it ended."""
+
+import platform
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from ..errors import InputError
+from ..optim.jit import EDITION
+from ..spec.timing import MAX_WORKERS, Slowdown
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+_MAX_BYTES = 2**28
+_LIBRARIES = ("dasgd", "numpy", "numba", "llvmlite", "zmq", "msgpack", "scipy", "torch")
+
+Status = Literal["finished", "diverged", "interrupted", "failed"]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
+
+
+class Admission(_Record):
+    """Workers of one process that joined one group. A group of None has its own slowdown."""
+
+    workers: list[Annotated[int, Field(ge=0, lt=2 * MAX_WORKERS)]]
+    group: Annotated[int, Field(ge=0)] | None
+    slowdown: Slowdown | None = None
+    host: str
+    pid: int
+    time: float
+
+
+class Summary(_Record):
+    """The keys that every summary has. docs/run-folder.md lists the others."""
+
+    model_config = ConfigDict(extra="allow")
+
+    status: Status
+    updates: int
+    value: float | None
+    distance: float | None
+    updates_per_s: float | None
+    delay_mean: float | None
+    delay_max: int | None
+    delay_exponent: float | None
+    sha256: str | None
+
+
+class Seal(_Record):
+    rows: int
+    sha256: str
+
+
+class Manifest(_Record):
+    format: int = FORMAT
+    id: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+    name: str
+    created: str
+    # Where the trace came from: this run's engine, another run, a file, or a law.
+    source: Literal["engine", "replay", "import", "synthetic"] = "engine"
+    remote: bool = False  # whether its workers joined over the network
+    config: dict[str, Any]
+    auto: list[str] = []  # the keys whose values were chosen automatically
+    digests: dict[str, str] = {}
+    platform: dict[str, str] = {}
+    workers: list[Admission] = []
+    steered: bool = False  # whether the method held or restarted a worker
+    trace: Seal | None = None
+    summary: Summary | None = None
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise InputError(f"{folder} is not a run folder: there is no {path}")
+    if path.stat().st_size > _MAX_BYTES:
+        raise InputError(f"{path} is larger than any manifest can be")
+    text = path.read_bytes()
+    try:
+        version = _Versioned.model_validate_json(text).format
+        if version != FORMAT:
+            raise InputError(
+                f"{folder} has format {version}, and this dasgd reads format {FORMAT}; upgrade it"
+            )
+        return Manifest.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise InputError(f"{path} is damaged: {place} {first['msg']}") from None
+
+
+class _Versioned(_Record):
+    format: int
+
+
+def describe_platform() -> dict[str, str]:
+    """What could make the same arithmetic give other bits."""
+    import llvmlite.binding
+    import threadpoolctl
+
+    found = {
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "processor": llvmlite.binding.get_host_cpu_name(),
+        "kernels": EDITION[:16],
+    }
+    for name in _LIBRARIES:
+        if name in sys.modules:
+            found[name] = str(getattr(sys.modules[name], "__version__", ""))
+    for library in threadpoolctl.threadpool_info():
+        if library["user_api"] == "blas":
+            owner = Path(library["filepath"]).parent.name.removesuffix(".libs")
+            parts = (library.get(key) for key in ("internal_api", "version", "architecture"))
+            found[f"BLAS of {owner}"] = " ".join(str(part) for part in parts if part)
+    return found

@@ -1,0 +1,155 @@
+"""A run as users see it, and the reading of its folder."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..optim.jit import Array
+from ..optim.model import sha256
+from ..optim.rows import APPLIED, READING, ROW
+from ..spec.config import Config
+from ..spec.loading import validate
+from .manifest import MANIFEST, Manifest, read_manifest
+from .trace import ARRIVED, Trace
+
+if TYPE_CHECKING:
+    import pandas
+
+TRACE, PENDING_ROWS, METRICS = "trace.bin", "pending.bin", "metrics.bin"
+CHECKPOINT, ENSEMBLE, MEMBERS = "checkpoint.npz", "ensemble.npz", "members.npy"
+
+
+@dataclasses.dataclass(repr=False, eq=False)
+class Run:
+    """A run or a replay. `folder` is None for a replay that only checked a recording."""
+
+    folder: Path | None
+    manifest: Manifest
+    config: Config
+    summary: dict[str, Any]
+    trace: Trace
+    readings: Array  # one row for each reading, with the columns of `rows.READING`
+    points: dict[str, Array]  # "start", and after a clean end "x" and "average"
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{key}={self.summary[key]!r}" for key in ("status", "updates", "value"))
+        return f"Run({str(self.folder)!r}, {shown})"
+
+    def _point(self, name: str) -> Array:
+        if name not in self.points:
+            raise InputError(
+                f"{self.folder} did not end cleanly, so it has no last iterate; "
+                "replay recomputes it, and resume goes on with the run"
+            )
+        return self.points[name]
+
+    @property
+    def x(self) -> Array:
+        """The last iterate; of an ensemble, its sample path's."""
+        return self._point("x")
+
+    @property
+    def average(self) -> Array:
+        """The ergodic average of the iterates."""
+        return self._point("average")
+
+    @property
+    def start(self) -> Array:
+        return self.points["start"]
+
+    @functools.cached_property
+    def metrics(self) -> dict[str, Array]:
+        """Readings at log-spaced counters, with the time and the gradients that each took."""
+        n = self.readings[:, 0].astype(np.int64)
+        time, gradients, arrived = np.zeros(len(n)), np.zeros(len(n), np.int64), 0
+        for rows in self.trace.chunks():
+            counts = arrived + np.cumsum(ARRIVED[rows["outcome"]])
+            applied = np.flatnonzero(rows["outcome"] == APPLIED)
+            inside = (n > rows["n"][0]) & (n <= rows["n"][0] + len(applied))
+            index = applied[n[inside] - rows["n"][0] - 1]
+            time[inside], gradients[inside] = rows["time"][index], counts[index]
+            arrived = counts[-1]
+        measured = dict(zip(READING[1:-1], self.readings.T[1:-1], strict=True))
+        return {"n": n, "time": time, "gradients": gradients, **measured}
+
+    @functools.cached_property
+    def ensemble(self) -> dict[str, Array] | None:
+        """Statistics over the members by counter, with keys such as "value_mean"."""
+        if self.folder is None or not (self.folder / ENSEMBLE).exists():
+            return None
+        return read_arrays(self.folder / ENSEMBLE)
+
+    @functools.cached_property
+    def members(self) -> Array | None:
+        """How each member of the ensemble ended."""
+        if self.folder is None or not (self.folder / MEMBERS).exists():
+            return None
+        return read_array(self.folder / MEMBERS)
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """The metrics. `trace.to_frame()` gives the trace."""
+        import pandas
+
+        return pandas.DataFrame(self.metrics)
+
+
+def open_run(folder: Path) -> Run:
+    """Read and check a folder. The summary is empty if the run did not end cleanly."""
+    try:
+        manifest = read_manifest(folder)
+        config = validate(Config, manifest.config, str(folder / MANIFEST), inert=True)
+        file = open(folder / TRACE, "rb", buffering=0)  # noqa: SIM115 (the trace closes it)
+        trace = Trace.open(file, str(folder / TRACE), manifest.trace)
+        whole = manifest.summary if manifest.trace == trace.seal else None
+        names = ("start", "x", "average") if whole else ("start",)
+        points = {name: _read_point(folder / f"{name}.npy") for name in names}
+        readings = _whole_records(folder / METRICS, np.dtype(("<f8", len(READING))))
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename or folder}: {error.strerror}") from None
+    if whole and whole.sha256 != sha256(points["x"]):
+        raise InputError(f"{folder / 'x.npy'} was changed: its hash is not the manifest's")
+    n = readings[:, 0]
+    if not (np.all(n == np.floor(n)) and np.all(np.diff(n, prepend=-1) > 0)):
+        raise InputError(f"{folder / METRICS} is damaged: its counters do not rise")
+    if any((entry.group or 0) >= len(config.workers) for entry in manifest.workers):
+        raise InputError(f"{folder / MANIFEST} is damaged: a worker's group is not in its config")
+    summary = whole.model_dump() if whole else {}
+    return Run(folder, manifest, config, summary, trace, readings[n <= trace.updates], points)
+
+
+def last_pending(folder: Path) -> Array:
+    """The requests that were pending when a run that did not end cleanly last saved them."""
+    return _whole_records(folder / PENDING_ROWS, ROW)
+
+
+def _whole_records(path: Path, dtype: np.dtype) -> Array:
+    data = path.read_bytes() if path.is_file() else b""
+    return np.frombuffer(data, dtype, len(data) // dtype.itemsize).copy()
+
+
+def read_array(path: Path) -> Array:
+    try:
+        return np.array(np.lib.format.open_memmap(path, "r"))  # the map checks the claimed size
+    except Exception as error:  # NumPy's header parser raises many kinds
+        raise InputError(f"{path} is missing or damaged: {error}") from None
+
+
+def _read_point(path: Path) -> Array:
+    point = read_array(path)
+    if point.ndim != 1 or point.dtype not in (np.float32, np.float64):
+        raise InputError(f"{path} is damaged: it does not hold a vector")
+    return point
+
+
+def read_arrays(path: Path) -> dict[str, Array]:
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            if any(entry.compress_type for entry in archive.zip.infolist()):
+                raise ValueError("it is compressed")  # and so could be any size
+            return {name: np.asarray(archive[name]) for name in archive.files}
+    except Exception as error:  # as do zipfile and NumPy's header parser
+        raise InputError(f"{path} is missing or damaged: {error}") from None

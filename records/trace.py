@@ -1,0 +1,179 @@
+"""The trace: one fixed-size row for each request, in order of arrival, read a chunk at a time."""
+
+import hashlib
+import os
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..optim.jit import Array
+from ..optim.rows import APPLIED, BUFFERED, DISCARDED, NON_FINITE, PENDING, ROW
+from ..spec.timing import MAX_WORKERS
+from .manifest import Seal
+
+if TYPE_CHECKING:
+    import pandas
+
+CHUNK = 2**15
+COLUMNS = ("request", "n", "s", "delay", "worker", "time", "service", "outcome", "reason")
+# By outcome code.
+OUTCOMES = np.array(["applied", "buffered", "discarded", "lost", "pending"] + ["discarded"] * 2)
+REASONS = np.array([""] * 5 + ["cancelled", "non-finite"])
+ARRIVED = np.isin(np.arange(len(OUTCOMES)), (APPLIED, BUFFERED, DISCARDED, NON_FINITE))
+
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+def _checks(rows: Array, first: int) -> Array:
+    """Sixteen bits that depend on the whole of each row, and on its place."""
+    words = rows.view("<u8").reshape(-1, 6)
+    mixed = np.arange(first + 1, first + 1 + len(rows), dtype=np.uint64) * _MIX
+    for column in (*words.T[:5], words[:, 5] << np.uint64(16)):
+        mixed ^= column
+        mixed *= _MIX
+        mixed ^= mixed >> np.uint64(29)
+    return ((mixed * _MIX) >> np.uint64(48)).astype("<u2")
+
+
+def column(rows: Array, name: str) -> Array:
+    if name == "delay":
+        return rows["n"] - rows["s"]
+    if name in ("outcome", "reason"):
+        return (OUTCOMES if name == "outcome" else REASONS)[rows["outcome"]]
+    return rows[name]
+
+
+class Trace(Mapping[str, Array]):
+    """Columns by name, as NumPy arrays. A worker of -1 and a time of NaN are not known."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        """An empty trace, to be appended to through `file`, which it owns and must not buffer."""
+        self.rows = self.updates = 0
+        self._file, self._hash = file, hashlib.sha256()
+        weakref.finalize(self, file.close)
+
+    @classmethod
+    def of(cls, chunks: Iterable[Array]) -> "Trace":
+        """A trace in a temporary file."""
+        trace = cls(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115 (the trace closes it)
+        for rows in chunks:
+            trace.append(rows)
+        return trace
+
+    @classmethod
+    def open(cls, file: IO[bytes], name: str, seal: Seal | None) -> "Trace":
+        """Check a stored trace, up to its last whole row."""
+        trace = cls(file)
+        stored = os.fstat(file.fileno()).st_size // ROW.itemsize
+        for first in range(0, stored, CHUNK):
+            rows = trace._read(first, min(CHUNK, stored - first))
+            for bad in np.flatnonzero(rows["check"] != _checks(rows, first))[:1]:
+                raise InputError(f"{name}: row {first + bad} was changed: its checksum is wrong")
+            for bad in np.flatnonzero(~_possible(rows, trace.updates))[:1]:
+                raise InputError(f"{name}: row {first + bad} cannot follow the rows before it")
+            trace._count(rows)
+        if seal and stored >= seal.rows and trace.seal != seal:
+            raise InputError(f"{name} was changed: its checksum is not the one in the manifest")
+        return trace
+
+    def append(self, rows: Array) -> None:
+        rows = np.array(rows, ROW)
+        rows["check"] = _checks(rows, self.rows)
+        data, offset = rows.view(np.uint8).data, self.rows * ROW.itemsize
+        while data:
+            written = os.pwrite(self._file.fileno(), data, offset)
+            data, offset = data[written:], offset + written
+        self._count(rows)
+
+    def _count(self, rows: Array) -> None:
+        self._hash.update(rows.view(np.uint8).data)
+        self.rows += len(rows)
+        self.updates += int(np.count_nonzero(rows["outcome"] == APPLIED))
+
+    def _read(self, first: int, count: int) -> Array:
+        rows = np.empty(count, ROW)
+        if (
+            os.preadv(self._file.fileno(), [rows.view(np.uint8).data], first * ROW.itemsize)
+            != rows.nbytes
+        ):
+            raise InputError("the trace became shorter while it was being read")
+        return rows
+
+    @property
+    def seal(self) -> Seal:
+        return Seal(rows=self.rows, sha256=self._hash.hexdigest())
+
+    def chunks(self, first: int = 0, size: int = CHUNK) -> Iterator[Array]:
+        for start in range(first, self.rows, size):
+            yield self._read(start, min(size, self.rows - start))
+
+    def array(self) -> Array:
+        return np.concatenate([np.empty(0, ROW), *self.chunks()])
+
+    def last(self) -> Any:
+        return self._read(self.rows - 1, 1)[0] if self.rows else None
+
+    def cut(self, updates: int, diverged_row: int | None = None) -> Iterator[Array]:
+        """The rows as they would be had the run ended after `updates`, or diverged at a row."""
+        first, time = 0, 0.0
+        for rows in self.chunks():
+            if diverged_row is None:
+                kept = int(np.searchsorted(rows["n"], updates))
+            else:
+                kept = min(len(rows), max(0, diverged_row + 1 - first))
+                if first <= diverged_row < first + len(rows):
+                    rows["outcome"][diverged_row - first] = NON_FINITE
+            time = rows["time"][kept - 1] if kept else time
+            later = rows[kept:][rows["s"][kept:] < updates]
+            later["n"], later["time"], later["service"] = updates, time, np.nan
+            later["outcome"] = PENDING
+            first += len(rows)
+            yield np.concatenate([rows[:kept], later])
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in COLUMNS:
+            raise KeyError(name)
+        out = np.empty(self.rows, column(np.empty(0, ROW), name).dtype)
+        for index, rows in enumerate(self.chunks()):
+            out[index * CHUNK :][: len(rows)] = column(rows, name)
+        return out
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(COLUMNS)
+
+    def __len__(self) -> int:
+        return len(COLUMNS)
+
+    def __repr__(self) -> str:
+        return f"<Trace of {self.rows:,} requests and {self.updates:,} updates>"
+
+    def to_frame(self) -> "pandas.DataFrame":
+        import pandas
+
+        return pandas.DataFrame(dict(self))
+
+    def write_csv(self, file: IO[bytes]) -> None:
+        """Times that are not known are left empty."""
+        file.write(",".join(COLUMNS).encode() + b"\n")
+        line = "%d,%d,%d,%d,%d,%r,%r,%s,%s\n"
+        for rows in self.chunks():
+            table = zip(*(column(rows, name).tolist() for name in COLUMNS), strict=True)
+            file.write("".join([line % row for row in table]).replace("nan", "").encode())
+
+
+def _possible(rows: Array, updates: int) -> Array:
+    """Kernels index by these fields without checking them."""
+    applied = rows["outcome"] == APPLIED
+    return (
+        (rows["n"] == updates + np.cumsum(applied) - applied)
+        & (rows["s"] >= 0)
+        & (rows["s"] <= rows["n"])
+        & (rows["request"] >= 0)
+        & (rows["outcome"] < len(OUTCOMES))
+        & (rows["worker"] >= -1)
+        & (rows["worker"] < 2 * MAX_WORKERS)
+    )

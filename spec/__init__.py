@@ -1,0 +1,1 @@
+"""The config: its schema, its loading, and the arithmetic that it describes."""

@@ -1,0 +1,1 @@
+"""What the CLI shows to a person."""

@@ -1,0 +1,1 @@
+"""The worker: it computes gradients, and is late with them on purpose."""
