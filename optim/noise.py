@@ -69,7 +69,7 @@ def uniforms(key: Array, stream: Stream, first: int, count: int) -> Array:
 
 
 @inlined
-def _radius(word: np.uint64) -> np.float32:
+def _radius(word: np.uint32) -> np.float32:
     """sqrt(-2 log u) for the uniform u that the word's top 31 bits give."""
     u = (_F(np.int32(word >> _U(1))) + _F(0.5)) * _F(2.0**-31)
     bits = _F(u).view(np.int32)
@@ -82,7 +82,7 @@ def _radius(word: np.uint64) -> np.float32:
 
 
 @inlined
-def _direction(word: np.uint64) -> tuple[np.float32, np.float32]:
+def _direction(word: np.uint32) -> tuple[np.float32, np.float32]:
     """A uniform point of the unit circle: an angle in (-π/4, π/4), doubled twice."""
     t = _F(np.int32(word)) * _F(math.pi / 2**33)
     w = t * t
@@ -115,8 +115,9 @@ def normals(key: Array, positions: Array, count: int, out: Array) -> None:
     pairs, seed, member = out.view(np.uint64), key[0], key[1]
     for i in range(count):
         pairs[2 * i], pairs[2 * i + 1] = philox(seed, _U(positions[i]), member)
+    words = out.view(np.uint32)
     for i in range(2 * count):
-        radius = _radius(pairs[i] & _LOW)
-        cos, sin = _direction(pairs[i] >> _HALF)
-        first, second = _F(radius * cos).view(np.uint32), _F(radius * sin).view(np.uint32)
-        pairs[i] = _U(first) | (_U(second) << _HALF)
+        radius = _radius(words[2 * i])
+        cos, sin = _direction(words[2 * i + 1])
+        words[2 * i] = _F(radius * cos).view(np.uint32)
+        words[2 * i + 1] = _F(radius * sin).view(np.uint32)

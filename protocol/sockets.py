@@ -1,6 +1,7 @@
 """The two sockets and their options. Whatever runs over TCP is encrypted and authenticated."""
 
 import contextlib
+import ctypes
 import os
 import resource
 from collections.abc import Iterator
@@ -16,18 +17,39 @@ from .wire import LARGE, largest_frame
 _KERNEL_BUFFER = 2**22
 
 
-def _open(kind: int, address: str, array_bytes: int) -> zmq.Socket:
-    """A socket in a context of its own, whose I/O thread does not pre-empt the thread it serves.
+@contextlib.contextmanager
+def patient_scheduling() -> Iterator[None]:
+    """This thread, and those that it starts, do not pre-empt a running one when they wake.
 
-    On a busy machine that saves a context switch for each message.
+    A message passes through four threads. On a busy machine this saves most of the switches
+    between them. It exists on Linux only.
     """
-    context = zmq.Context()
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(AttributeError, OSError):  # Linux only, and threads inherit it
+        with contextlib.suppress(AttributeError, OSError):
             if os.sched_getscheduler(0) == os.SCHED_OTHER:
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
                 stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
-        socket = context.socket(kind)
+        yield
+
+
+def _keep_freed_memory(array_bytes: int) -> None:
+    """Have glibc reuse the buffers of large frames.
+
+    By default it hands each one back to the kernel, and faulting the pages in again costs more
+    than sending them.
+    """
+    trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+    with contextlib.suppress(AttributeError, OSError):
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_threshold, 2**25)  # the most that it takes
+        mallopt(trim_threshold, min(16 * array_bytes, 2**29))
+        mallopt(top_pad, min(8 * array_bytes, 2**26))
+
+
+def _open(kind: int, address: str, array_bytes: int) -> zmq.Socket:
+    if array_bytes >= LARGE:
+        _keep_freed_memory(array_bytes)
+    socket = zmq.Context().socket(kind)
     socket.linger = 0
     socket.ipv6 = "[" in address
     if address.startswith("ipc://"):  # TCP sizes its own buffers
@@ -57,8 +79,8 @@ def listening(
     with contextlib.suppress(ValueError, OSError):  # each peer costs a descriptor
         wanted = 10240 if hard == resource.RLIM_INFINITY else hard
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-    socket = _open(zmq.ROUTER, address, array_bytes)
-    with contextlib.ExitStack() as stack:
+    with patient_scheduling(), contextlib.ExitStack() as stack:
+        socket = _open(zmq.ROUTER, address, array_bytes)
         stack.callback(close, socket, 500)
         socket.router_mandatory = socket.router_handover = 1
         socket.backlog = 4096

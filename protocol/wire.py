@@ -33,6 +33,8 @@ class Wire:
         self.capacity = capacity(self.array_bytes)
         self.large = self.array_bytes >= LARGE
         self._longest = MAX_LIST if envelope == MAX_ENVELOPE else envelope
+        # Asking for further frames is slow, and a master sends them only for large arrays.
+        self._wary = self.large or socket.type == zmq.ROUTER
         inline = 0 if self.large else self.capacity
         buffer = np.empty(inline * self.array_bytes + envelope, np.uint8)
         self._inbox = buffer.data
@@ -56,7 +58,7 @@ class Wire:
         socket = self.socket
         size = socket.recv_into(self._inbox)
         frames = []
-        while socket.get(_HAS_MORE):
+        while self._wary and socket.get(_HAS_MORE):
             frames[1:] = [socket.recv(copy=False)]
         if size > len(self._inbox):
             raise Malformed("the frame is too long")

@@ -40,14 +40,16 @@ class Host:
         self.token: int | None = None
         self.crew = Crew()
         self.paces: dict[int, Pace | None] = {}
+        self._prompt = False  # whether no worker here has a slowdown
         self.origin = 0.0  # the start of the run, on this machine's clock
 
     def run(self) -> None:
         """Work until the master says stop."""
         try:
             while self._listen():
-                self._compute()
-                self._answer()
+                if self.crew.owned or self.crew.finished:
+                    self._compute()
+                    self._answer()
         finally:
             if self.token is not None:
                 with contextlib.suppress(Exception):
@@ -84,7 +86,12 @@ class Host:
         if token != self.token:
             return  # the welcome was lost on the way; the next beat's answer says so
         crew = self.crew
-        if tasks:
+        if self._prompt and len(tasks) == len(arrays) == 1 and not (crew.owned or tasks[0][4]):
+            # The usual case has nothing to queue, wait for or keep, so it goes round the crew.
+            (request, worker, _, _, _), wire, began = tasks[0], self.link.wire, time.perf_counter()
+            gradient = self._gradient(arrays[0], request, worker)
+            wire.send((GRADIENTS, token, ((request, time.perf_counter() - began),)), (gradient,))
+        elif tasks:
             # The message that waited least on the way gives the best estimate.
             self.origin = min(self.origin, time.perf_counter() - now)
             if not self.link.wire.large:
@@ -103,6 +110,7 @@ class Host:
         self.token, self.crew, self.origin = token, Crew(), np.inf
         checked = [Seat.model_validate(seat) for seat in seats]
         self.paces = {seat.worker: Pace.of(self.seed, seat) for seat in checked}
+        self._prompt = not any(self.paces.values())
         numbers = ", ".join(map(str, list(self.paces)[:8])) + ", ..." * (len(seats) > 8)
         self.say(f"joined the run at {self.link.ticket.address} as worker {numbers}")
 
@@ -113,19 +121,23 @@ class Host:
             mark = min(mark, owned[-1])
         self.link.wire.send((STATUS, self.token, mark, owned, list(self.crew.kept)[:MAX_LIST]))
 
+    def _gradient(self, x: Array, request: int, worker: int) -> Array:
+        gradient = np.empty(x.size, x.dtype)
+        try:
+            self.draw(x, gradient, request, worker)
+        except (InputError, RunError) as error:
+            text = f"worker {worker}: {str(error)[-20_000:]}"
+            self.link.wire.send((FAILURE, self.token, text, isinstance(error, InputError)))
+            raise
+        return gradient
+
     def _compute(self) -> None:
         crew, clock = self.crew, time.perf_counter
         first = now = clock()
         for _ in range(len(crew.ready)):
             task, x = crew.ready.popleft()
             request, worker, job, s, _ = task
-            gradient, began = np.empty_like(x), now
-            try:
-                self.draw(x, gradient, request, worker)
-            except (InputError, RunError) as error:
-                text = f"worker {worker}: {str(error)[-20_000:]}"
-                self.link.wire.send((FAILURE, self.token, text, isinstance(error, InputError)))
-                raise
+            gradient, began = self._gradient(x, request, worker), now
             now = clock()
             pace = self.paces[worker]
             if pace is None:

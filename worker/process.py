@@ -12,7 +12,7 @@ import threadpoolctl
 from ..optim.model import sampler, warm
 from ..optim.noise import make_key
 from ..optim.objective import Problem
-from ..protocol import messages
+from ..protocol import messages, sockets
 from ..protocol.join import Ticket
 from ..protocol.messages import Join, Offer
 from ..spec.assembly import build_objective
@@ -78,9 +78,10 @@ class Workers:
                 pid=os.getpid(),
             )
             greeting = (messages.JOIN, messages.VERSION, join.model_dump(exclude_none=True))
-            link = Link(self.address, greeting, self.patience, objective.dim, problem.dtype)
             draw = sampler(objective, problem.noise, make_key(offer.seed, offer.member))
-            Host(link, draw, offer.seed, (lambda _: None) if self.numbered else say).run()
+            with sockets.patient_scheduling():
+                link = Link(self.address, greeting, self.patience, objective.dim, problem.dtype)
+                Host(link, draw, offer.seed, (lambda _: None) if self.numbered else say).run()
 
         return work
 
