@@ -23,7 +23,8 @@ def audit(run: Run, model: Model, state: State, readings: Array) -> dict[str, An
         seal = run.manifest.trace
         if seal is None:
             return {"verified": True if agreed else None, "verified_to": agreed}
-        cut = f"the trace has {run.trace.rows:,} of its {seal.rows:,} rows; they match to n = {agreed:,}"
+        cut = f"the trace has {run.trace.rows:,} of its {seal.rows:,} rows"
+        cut += f"; they match to n = {agreed:,}"
         return {"verified": False, "verified_to": agreed, "mismatch": cut}
     if differing is None and sha256(state.x) == run.summary["sha256"]:
         return {"verified": True, "verified_to": state.n}

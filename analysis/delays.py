@@ -202,7 +202,8 @@ def _assumption2(config: Config, groups: list[dict[str, Any]], configured: bool)
         text = f"{regime} delays; the assumption is about dasgd with one of its own schedules"
         return {"regime": regime, "consistent": None, "text": text}
     consistent = schedules.allows(step.schedule, step.power, max(exponents))
-    text = f"{step.schedule} is {'' if consistent else 'not '}consistent with {regime} delays ({basis})"
+    verdict = "consistent" if consistent else "not consistent"
+    text = f"{step.schedule} is {verdict} with {regime} delays ({basis})"
     if not consistent:
         text += f"; it pairs them with {schedules.paired(max(exponents))}"
     return {"regime": regime, "consistent": consistent, "text": text}

@@ -1,8 +1,8 @@
 """The messages, and their encoding.
 
 A frame is raw arrays, then a msgpack envelope, then the envelope's length in four bytes. Arrays
-come first so that they are aligned wherever the frame is. An envelope is a list that starts with its
-kind:
+come first so that they are aligned wherever the frame is. An envelope is a list that starts with
+its kind:
 
     to the master                                 to a worker process
     ASK        version                            OFFER    Offer

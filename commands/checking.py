@@ -1,0 +1,1 @@
+"""The commands that test a config, or the paper, against its claims."""
