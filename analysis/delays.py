@@ -25,18 +25,18 @@ class Grouping(NamedTuple):
 
     names: list[str]
     groups: list[Group]
-    index: Array  # by worker number; its last item serves unknown workers
+    lookup: Array  # by worker number; its last item serves unknown workers
     known: bool
 
     def of(self, workers: Array) -> Array:
-        return self.index[np.minimum(workers, len(self.index) - 1)]
+        return self.lookup[np.minimum(workers, len(self.lookup) - 1)]
 
 
 def grouping(config: Config, manifest: Manifest) -> Grouping:
     if manifest.source == "import" or config.delays:
         return Grouping(["all"], [Group()], np.zeros(1, int), known=False)
     names, groups = config.group_names, list(config.workers)
-    extra = {}
+    extra: dict[int, int] = {}
     for entry in manifest.workers:
         if (
             entry.group is None
@@ -107,9 +107,9 @@ def describe_delays(config: Config, manifest: Manifest, trace: Trace) -> dict[st
         if len(tallies) == 1:
             tallies[0].add(s, delay, outcome)
         else:
-            index = groups.of(rows["worker"])
-            order = np.argsort(index, kind="stable")
-            present, firsts = np.unique(index[order], return_index=True)
+            owners = groups.of(rows["worker"])
+            order = np.argsort(owners, kind="stable")
+            present, firsts = np.unique(owners[order], return_index=True)
             for which, part in zip(present, np.split(order, firsts[1:]), strict=True):
                 tallies[which].add(s[part], delay[part], outcome[part])
         if not groups.known:
@@ -128,7 +128,7 @@ def describe_delays(config: Config, manifest: Manifest, trace: Trace) -> dict[st
         described.append(
             {
                 "name": name,
-                "workers": int(np.count_nonzero(groups.index[:-1] == index))
+                "workers": int(np.count_nonzero(groups.lookup[:-1] == index))
                 if groups.known
                 else workers,
                 **tally.describe(),
@@ -175,7 +175,10 @@ def _window(
         if growth:
             law += growth.scale * s**growth.power
     if group.slowdown and clock and (elapsed := clock(s[-1])) > 0:
-        key, members = make_key(config.seed, config.drawn_as("timings")), groups.index[:-1] == index
+        key, members = (
+            make_key(config.seed, config.drawn_as("timings")),
+            groups.lookup[:-1] == index,
+        )
         some = np.flatnonzero(members)[:: max(1, members.sum() // 32)].tolist() or [0]
         seconds = np.median([own_seconds(group.slowdown, key, worker) for worker in some])
         c = s if group.slowdown.clock == "counter" else clock(s)
@@ -186,7 +189,7 @@ def _window(
 
 def _assumption2(config: Config, groups: list[dict[str, Any]], configured: bool) -> dict[str, Any]:
     """A finite run can be consistent with a regime. It cannot meet one."""
-    exponents, measured = [], False
+    exponents, measured = list[Any](), False
     for group in groups:
         fit, exponent = group["fit"], (group["configured_exponent"] or 0.0) if configured else None
         margin = max(0.2, 2 * fit["error"]) if fit else 0

@@ -36,8 +36,8 @@ COUNTER, LIMIT, HALT = range(3)  # the places in `control`
 WORKING, DEAD = -1.0, math.inf  # in `due`, beside the counters that lagging workers wait for
 _REQUEST, _S, _WORKER, _FIRST_REQUEST, _LOCK = range(5)  # the places in a worker's `desk`
 
-_flock = types.ExternalFunction("flock", types.intc(types.intc, types.intc))
-_clock_gettime = types.ExternalFunction("clock_gettime", types.intc(types.intc, types.uintp))
+_flock: Any = types.ExternalFunction("flock", types.intc(types.intc, types.intc))
+_clock_gettime: Any = types.ExternalFunction("clock_gettime", types.intc(types.intc, types.uintp))
 _MONOTONIC, _EXCLUSIVE, _UNLOCK = time.CLOCK_MONOTONIC, fcntl.LOCK_EX, fcntl.LOCK_UN
 
 draw: Kernel = unbound

@@ -11,7 +11,7 @@ from ..protocol.messages import MAX_LIST
 from ..protocol.offers import accept
 from ..spec.timing import Slowdown
 from ..worker.process import Address, Workers, ask_for_offer, divide, say
-from .launcher import Launcher, private_folder
+from .launcher import Exit, Launcher, private_folder
 from .resources import MAX_PROCESSES
 
 FILE_PATIENCE = 3600.0  # a queued job may start long before its master's does
@@ -61,7 +61,7 @@ def volunteer(
     if len(shares) == 1:
         workers()(0)
         return
-    exits = []
+    exits: list[Exit] = []
     with (
         private_folder() as folder,
         contextlib.closing(Launcher(workers, len(shares), folder)) as launcher,

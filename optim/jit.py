@@ -42,7 +42,7 @@ class _LockedCache(FunctionCache):
             super().save_overload(sig, data)
 
 
-def _compile(function: Any, parts: str = "", **options: bool) -> Kernel:
+def _compile(function: Any, parts: str = "", **options: Any) -> Kernel:
     digest = hashlib.sha256((EDITION + parts).encode()).hexdigest()[:16]
     function.__qualname__ = f"{function.__name__}_{digest}"
     compiled: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)

@@ -75,7 +75,7 @@ def distance(x: Array, y: Array, scratch: Array) -> float:
 def fingerprint(x: Array) -> float:
     """The sum of the vector's 32-bit words modulo 2⁵²: it changes when any one bit does."""
     words = x.view(np.uint32)
-    total = 0
+    total = np.int64(0)
     for i in range(words.size):
         total += np.int64(words[i])
     return float(total & (2**52 - 1))

@@ -102,7 +102,9 @@ def listening(
         try:
             socket.bind(address)
         except zmq.ZMQError as error:
-            raise InputError(f"cannot listen on {address}: {os.strerror(error.errno)}") from None
+            raise InputError(
+                f"cannot listen on {address}: {os.strerror(error.errno or 0)}"
+            ) from None
         yield socket
 
 

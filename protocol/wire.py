@@ -1,6 +1,7 @@
 """Messages with arrays, on a ZeroMQ socket, with as few calls and copies as each size allows."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgpack
 import numpy as np
@@ -40,7 +41,7 @@ class Wire:
         self._inbox = buffer.data
         self._arrays = list(buffer[: inline * self.array_bytes].view(dtype).reshape(inline, dim))
         self._pack = msgpack.Packer().pack
-        self._send = super(zmq.Socket, socket).send  # skips a wrapper for draft socket types
+        self._send: Any = super(zmq.Socket, socket).send  # skips a wrapper for draft socket types
 
     def send(self, message: Message, arrays: Sequence[Array] = (), to: bytes = b"") -> None:
         """Queue a message without waiting. A large array must not change until it is answered."""
@@ -51,13 +52,13 @@ class Wire:
             self._send(end, _MORE | _NOW)
             self._send(arrays[0], _NOW, False)
         else:
-            self._send(b"".join((*arrays, end)), _NOW)  # type: ignore[arg-type]
+            self._send(b"".join((*arrays, end)), _NOW)
 
     def receive(self) -> tuple[Message, list[Array]]:
         """The next message. Its arrays last until the next call, unless they are large."""
         socket = self.socket
         size = socket.recv_into(self._inbox)
-        frames = []
+        frames: list[Any] = []
         while self._wary and socket.get(_HAS_MORE):
             frames[1:] = [socket.recv(copy=False)]
         if size > len(self._inbox):
@@ -66,7 +67,7 @@ class Wire:
         if frames:
             if start or not self.large or len(frames) > 1 or len(frames[0]) != self.array_bytes:
                 raise Malformed("a further frame is not one array of the problem's size")
-            return message, [np.require(np.frombuffer(frames[0], self.dtype), None, "AW")]
+            return message, [np.require(np.frombuffer(frames[0], self.dtype), None, ["A", "W"])]
         count, rest = divmod(start, self.array_bytes)
         if rest or count > len(self._arrays):
             raise Malformed("the arrays are not of the problem's size")

@@ -148,7 +148,7 @@ def _read_point(path: Path) -> Array:
 def read_arrays(path: Path) -> dict[str, Array]:
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            if any(entry.compress_type for entry in archive.zip.infolist()):
+            if any(entry.compress_type for entry in archive.zip.infolist()):  # type: ignore[union-attr]
                 raise ValueError("it is compressed")  # and so could be any size
             return {name: np.asarray(archive[name]) for name in archive.files}
     except Exception as error:  # as do zipfile and NumPy's header parser

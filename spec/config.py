@@ -118,7 +118,7 @@ class Config(Table):
     readings_per_decade: Annotated[Count, Field(le=1000)] | None = None
     problem: Annotated[SerializeAsAny[Problem], chosen(Problem, "name")]
     constraint: Annotated[SerializeAsAny[Constraint] | None, chosen(Constraint, "set")] = None
-    step: Step = Field(default_factory=Step)
+    step: Step = Field(default_factory=Step)  # type: ignore[arg-type]
     method: Annotated[SerializeAsAny[Method], chosen(Method, "name", "dasgd")] = Field(
         default_factory=methods.Dasgd
     )
