@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from dasgd.engines.ssh import Hosts as Hosts
     from dasgd.errors import InputError as InputError
     from dasgd.errors import RunError as RunError
-    from dasgd.optim.custom import Update as Update
+    from dasgd.optim.rules import Update as Update
     from dasgd.records.run import Run as Run
     from dasgd.spec.config import Config as Config
     from dasgd.spec.loading import load_config as load_config
@@ -28,7 +28,7 @@ _HOMES = {
     "InputError": "errors",
     "Run": "records.run",
     "RunError": "errors",
-    "Update": "optim.custom",
+    "Update": "optim.rules",
     "export": "api.opening",
     "load": "api.opening",
     "load_config": "spec.loading",

@@ -44,7 +44,8 @@ class Ending:
         """The finished run. If it failed or was interrupted, an exception that carries it."""
         config, model, writer = self.setup.config, self.setup.model, self.writer
         points = {"start": model.start(model.member), "x": state.x.copy(), "average": state.average}
-        run = Run(writer and writer.folder, manifest, config, {}, trace, readings, points)
+        folder = writer.folder if writer else None
+        run = Run(folder, manifest, config, {}, trace, readings, points)
         if ensemble := self.facts.get("ensemble"):
             self.diverged = ensemble["diverged"] == ensemble["runs"]
         run.summary = summarize(run, *self._status(state), self.facts, model)

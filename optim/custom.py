@@ -10,10 +10,8 @@ import numpy as np
 
 from ..errors import InputError, RunError
 from .jit import Array
-from .method import WORKERS, Controls, Policy
 from .noise import Stream
 from .objective import MAX_DIM, Objective
-from .rows import APPLIED, BUFFERED, DISCARDED, Arrival
 from .sets import Region
 
 _OURS = [Path(__file__).parent.with_name(folder) for folder in ("optim", "spec")]
@@ -43,7 +41,7 @@ def _frozen(x: Array) -> Array:
     return view
 
 
-def _store(what: str, result: Any, out: Array) -> None:
+def store(what: str, result: Any, out: Array) -> None:
     result = np.asarray(result)
     if result.dtype.kind not in "fiu":
         raise InputError(f"{what} must be an array of real numbers, not {result.tolist()!r:.60}")
@@ -65,7 +63,7 @@ class _OwnProblem:
         self.unused["state"]["key"][:] = key[0], Stream.USER
         self.bits.state = self.unused
         result = call("gradient(x, rng)", self.problem.gradient, _frozen(x), self.rng)
-        _store("the result of gradient(x, rng)", result, g)
+        store("the result of gradient(x, rng)", result, g)
 
     def value(self, _: None, x: Array) -> float:
         if not hasattr(self.problem, "value"):
@@ -75,7 +73,7 @@ class _OwnProblem:
     def gradient(self, _: None, x: Array, g: Array) -> None:
         if hasattr(self.problem, "full_gradient"):
             result = call("full_gradient(x)", self.problem.full_gradient, _frozen(x))
-            _store("the result of full_gradient(x)", result, g)
+            store("the result of full_gradient(x)", result, g)
         else:
             g[:] = math.nan
 
@@ -90,14 +88,14 @@ def own_objective(problem: Any) -> Objective:
     for name in ("optimum", "start"):
         if getattr(problem, name, None) is not None:
             points[name] = np.empty(dim)
-            _store(f"the problem's `{name}`", getattr(problem, name), points[name])
+            store(f"the problem's `{name}`", getattr(problem, name), points[name])
     own = _OwnProblem(problem)
     return Objective(int(dim), None, own.value, own.gradient, own.sample, cheap=False, **points)
 
 
 def own_region(function: Callable[[Array], Array]) -> Region:
     def project(bounds: Array, y: Array, x: Array) -> None:
-        _store("the projection's result", call("the projection", function, _frozen(y)), x)
+        store("the projection's result", call("the projection", function, _frozen(y)), x)
         if not np.isfinite(x).all():
             raise RunError("the projection returned a point that is not finite")
 
@@ -112,95 +110,3 @@ def own_schedule(function: Callable[[float], float]) -> Callable[[Array, float],
         return steps
 
     return formula
-
-
-class Update:
-    """One arriving gradient, as a user's rule sees it.
-
-    The rule calls exactly one of `apply`, `buffer` and `discard`. The arrays are its own to keep.
-    """
-
-    def __init__(
-        self, rule: "OwnRule", workers: int, g: Array, x: Array, stale: Array, arrival: Arrival
-    ) -> None:
-        self.gradient = g.copy()
-        self.x = x.copy()
-        self.stale = stale.copy()
-        self.delay = int(arrival.delay)
-        self.worker = int(arrival.worker)
-        self.n = int(arrival.n)
-        self.time = float(arrival.time)
-        self.step = float(arrival.step)
-        self.workers = workers
-        self.state = rule.state
-        self._steering = rule.steering
-        self._decisions: list[tuple[int, float, Any]] = []
-
-    def apply(self, direction: Array | None = None, step: float | None = None) -> None:
-        """Y -= step·direction. They default to the scheduled step and the gradient."""
-        step = self.step if step is None else float(step)
-        self._decisions.append((APPLIED, step, self.gradient if direction is None else direction))
-
-    def buffer(self) -> None:
-        """Take no step: the rule has kept what it needs of the gradient in `state`."""
-        self._decisions.append((BUFFERED, 0.0, self.gradient))
-
-    def discard(self) -> None:
-        self._decisions.append((DISCARDED, 0.0, self.gradient))
-
-    def hold(self) -> None:
-        """Give this worker no new request until it is released."""
-        self._steering.append(("hold", self.worker))
-
-    def release(self, worker: int | None = None) -> None:
-        """Let a held worker, or all of them, go on from the new iterate."""
-        self._steering.append(("release", None if worker is None else int(worker)))
-
-    def restart(self, worker: int) -> None:
-        """Cancel the worker's request, and ask again at the new iterate."""
-        self._steering.append(("restart", int(worker)))
-
-    def restart_older(self, age: int) -> None:
-        """Restart every request whose delay has reached `age`, which is at least 1."""
-        self._steering.append(("restart_older", max(1, age)))
-
-
-class OwnRule(Policy):
-    """A user's method. As a kernel it makes the decision; as a policy it passes on the steering."""
-
-    def __init__(self, build: Callable[[], Any]) -> None:
-        self.build = build
-        self.may_steer = True  # not along a trace that another method recorded
-        self.begin()
-
-    def begin(self) -> None:
-        rule = self.build()
-        self.function = getattr(rule, "update", rule)
-        if not callable(self.function):
-            raise InputError("the method must be a function of one update, or have `update`")
-        self.state: dict[str, Any] = {}
-        self.steering: list[tuple[str, int | None]] = []
-
-    def __call__(
-        self, options: Array, memory: Array, g: Array, x: Array, stale: Array, arrival: Arrival
-    ) -> tuple[int, float]:
-        self.steering.clear()
-        update = Update(self, int(options[WORKERS]), g, x, stale, arrival)
-        call("the method", self.function, update)
-        if len(update._decisions) != 1:
-            raise InputError(
-                "the method must call one of apply(), buffer() and discard() for each gradient, "
-                f"but made {len(update._decisions)} such calls at n = {update.n}"
-            )
-        if self.steering and not self.may_steer:
-            raise InputError(
-                "the method holds or restarts workers, which would have changed the order of "
-                "arrivals: run it on the virtual engine with a timing profile (docs/replay.md)"
-            )
-        outcome, step, direction = update._decisions[0]
-        _store("the method's direction", direction, g)
-        return outcome, step
-
-    def steer(self, controls: Controls, worker: int, outcome: int) -> None:
-        for action, argument in self.steering:
-            getattr(controls, action)(argument)

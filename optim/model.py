@@ -9,12 +9,12 @@ import numpy as np
 from numba.extending import is_jitted
 
 from . import loops
-from .custom import OwnRule
 from .jit import Array, Kernel, bind
 from .method import Method
 from .noise import LANES, make_key
 from .objective import Objective
 from .rows import READING
+from .rules import OwnRule
 from .sets import Region
 from .vectors import aligned, distance, vector
 

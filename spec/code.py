@@ -15,6 +15,7 @@ from ..optim import custom
 from ..optim.jit import Kernel
 from ..optim.method import Method
 from ..optim.objective import Dimension, Objective, Problem
+from ..optim.rules import OwnRule
 from ..optim.sets import Constraint, Region
 from ..optim.table import File, Table, suggest, wrong
 
@@ -118,5 +119,5 @@ class OwnMethod(Code, Method):
     def rule(self) -> Kernel:
         # Each run, and each member of an ensemble, starts from an unused rule.
         if self.object is not None:
-            return custom.OwnRule(lambda: copy.deepcopy(self.object))
-        return custom.OwnRule(self.make)
+            return OwnRule(lambda: copy.deepcopy(self.object))
+        return OwnRule(self.make)
