@@ -1,0 +1,99 @@
+import csv
+import io
+import subprocess
+import sys
+import xml.etree.ElementTree as ElementTree
+
+import matplotlib
+import numpy as np
+import pytest
+from dasgd import InputError
+from dasgd.analysis.charts import (
+    Axis,
+    Band,
+    Chart,
+    Contours,
+    Line,
+    Math,
+    Panel,
+    Points,
+    Spans,
+    save_charts,
+)
+from dasgd.analysis.page import Heading, Listing, Note, Table, is_page, render_page, write_page
+from matplotlib.text import Text
+
+NAMES = ["_hidden", r"$\nonsense{$", "=1+1", "<script>alert(1)</script>", "a--b\x01", "工人"]
+
+
+def simple(name="simple"):
+    line = Line([1, 2, 3], [0.1, 1 / 3, np.nan], label="a")
+    band = Band([1, 2], [0, 0.2], [1, 2], series="range", color=0)
+    return Chart(name, "Title", [Panel(Axis("n"), Axis(Math("$f$"), "log"), [line, band], "p")])
+
+
+def test_each_format_is_what_its_name_says_and_the_csv_holds_the_numbers(tmp_path):
+    files = {path.suffix: path.read_bytes() for path in save_charts([simple()], tmp_path)}
+    assert files[".pdf"].startswith(b"%PDF") and b"/Type3" not in files[".pdf"]
+    assert files[".png"].startswith(b"\x89PNG")
+    assert ElementTree.fromstring(files[".svg"]).tag.endswith("svg")
+    assert files[".csv"].decode().splitlines() == [
+        "panel,series,x,y,low,high,z",
+        "p,a,1.0,0.1,,,",
+        f"p,a,2.0,{1 / 3},,,",
+        "p,a,3.0,,,,",
+        "p,range,1.0,,0.0,1.0,",
+        "p,range,2.0,,0.2,2.0,",
+    ]
+    assert simple().to_frame()["high"].sum() == 3
+
+
+def test_no_file_is_written_if_one_exists_or_the_format_is_unknown(tmp_path):
+    (tmp_path / "second.csv").write_text("mine")
+    with pytest.raises(InputError, match="second.csv already exists"):
+        save_charts([simple("first"), simple("second")], tmp_path, ["csv"])
+    with pytest.raises(InputError, match="not as 'jpg'"):
+        simple().save(tmp_path / "first.jpg")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_users_names_stay_text():
+    lines = [Line([0, 1], [0, k], label=name) for k, name in enumerate(NAMES)]
+    panel = Panel(Axis(NAMES[1], names=NAMES[:2]), Axis(NAMES[1]), lines, NAMES[1])
+    chart = Chart("names", NAMES[3], [panel], NAMES[3])
+    drawn = {text.get_text() for text in chart.figure().findobj(Text) if not text.get_parse_math()}
+    assert drawn >= {name.replace("\x01", "?") for name in NAMES}
+    ElementTree.fromstring(chart.render("svg"))
+    series = {row["series"] for row in csv.DictReader(io.StringIO(chart.render("csv").decode()))}
+    assert series == {*NAMES, "'=1+1"} - {"=1+1"}
+    tag = NAMES[3]
+    blocks = [tag, Heading(tag), Note(tag), Listing(tag, tag), Table([tag], [[tag]], tag), chart]
+    page = render_page(tag, blocks)
+    assert "<script" not in page and page.count("&lt;script&gt;") == 14
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("y", [[], [0, 0], [np.nan, np.inf], [1e-320, 1.7e308], [-1e308, 1e308]])
+def test_any_numbers_can_be_drawn(y):
+    x = np.arange(len(y))
+    layers = [Line(x, y), Band(x, y, y), Points(x, y, low=y, high=y), Spans(x, y, x, x)]
+    panels = [Panel(Axis("x", "count"), Axis("y", scale), layers) for scale in ("log", "linear")]
+    flat = Contours([0, 1], [0, 1], np.zeros((2, 2)))
+    chart = Chart("any", "", [*panels, Panel(Axis("x"), Axis("y"), [flat])])
+    assert chart.render("svg").count(b'id="axes_') == 3
+
+
+def test_matplotlibs_settings_are_neither_read_nor_changed():
+    expected = simple().render("svg")
+    with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
+        before = matplotlib.rcParams.copy()
+        assert simple().render("svg") == expected
+        assert dict.__eq__(matplotlib.rcParams, before)
+    code = "import sys, dasgd.analysis.drawing; sys.exit('matplotlib.pyplot' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_our_pages_are_told_from_other_files(tmp_path):
+    (tmp_path / "other.html").write_text("<!doctype html>\n<p>mine")
+    assert is_page(write_page(tmp_path / "ours.html", "Title", ["text"]))
+    assert not is_page(tmp_path / "other.html") and not is_page(tmp_path / "none.html")
