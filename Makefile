@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test soak lint
 
 run: .venv/.run
 	$(BIN)/dasgd run quickstart
 
 test: .venv/.test
 	$(BIN)/pytest -q -n 2
+
+soak: .venv/.test
+	$(BIN)/pytest -q -m long
 
 # mypy names a package after its folder, so it reads the checkout through a link named dasgd.
 lint: .venv/.test

@@ -75,6 +75,11 @@ class Manifest(_Record):
 
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
+    if (folder / "sweep.json").is_file():
+        raise InputError(
+            f"{folder} is a sweep, whose report is {folder / 'report.html'}; to go on with it, "
+            f"repeat its `dasgd sweep` command with -o {folder}"
+        )
     if not path.is_file():
         raise InputError(f"{folder} is not a run folder: there is no {path}")
     if path.stat().st_size > _MAX_BYTES:

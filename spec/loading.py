@@ -31,6 +31,8 @@ class Draft(NamedTuple):
     folder: Path  # that relative paths start from
 
     def check(self) -> Config:
+        if "sweep" in self.table:
+            raise InputError(f"{self.name}: has a [sweep] section; run it with `dasgd sweep`")
         return validate(Config, self.table, self.name, folder=self.folder)
 
     def changed(self, changes: Changes) -> "Draft":
@@ -85,7 +87,8 @@ def _lowered(value: Any, name: str) -> Any:
         return value
     table: dict[str, Any] = {}
     for given, item in value.items():
-        key = str(given).lower()
+        head, params, own = str(given).partition(".params.")  # a user's names keep their case
+        key = head.lower() + params + own
         if key in table:
             raise InputError(f"{name}: '{key}' is given twice, in different letter case")
         table[key] = item if key in ("params", "object") else _lowered(item, name)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from ..errors import InputError, RunError
-from .text import clean
+from ..text import clean
 
 _EXIT = {"finished": 0, "interrupted": 130}
 

@@ -12,7 +12,7 @@ from numba.core import event
 from ..engines.control import Observer, Progress
 from ..optim.rows import BUFFERED
 from ..spec.config import Config
-from .text import clean, number
+from ..text import clean, number
 
 _LINE_EVERY = 2.0  # seconds; the gap then grows, so that a long run leaves a short log
 _REDRAW_EVERY = 0.2

@@ -7,7 +7,7 @@ import sys
 import textwrap
 from typing import Any
 
-from .text import clean, number, table
+from ..text import clean, number, table
 
 _MOST_GROUPS = 12
 

@@ -1,0 +1,86 @@
+"""Seeded random kills, stops, restarts and rejoins, of workers and of the master."""
+
+import collections
+import random
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import advances, assert_sound, ends, rows, small, start, until, write_config
+
+import dasgd
+
+JOIN = Path("out/join.json")
+
+
+class Grid:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        paced = {"slowdown": {"seconds": 0.003, "law": "exponential"}}
+        groups = [{"count": 2, **paced}, {"count": 2, "lag": {"scale": 2, "power": 0.5}, **paced}]
+        waits = {"min_workers": 1, "grace": 0.5}
+        config = write_config(small(engine="cluster", updates=10**9, workers=groups, cluster=waits))
+        self.master = start("master", config, "--bind", "127.0.0.1:0", "-o", "out")
+        self.workers = [start("worker", JOIN) for _ in range(4)]
+        self.durable = np.empty(0)
+        advances("out")
+
+    def replace_worker(self, number):
+        index = self.random.randrange(len(self.workers))
+        self.workers[index].send_signal(number)
+        self.workers[index].wait()
+        self.workers[index] = start("worker", JOIN)
+
+    def pause(self, process):
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(self.random.uniform(0.05, 1.5))
+        process.send_signal(signal.SIGCONT)
+
+    def restart_master(self, number, *options):
+        assert self.master.poll() is None, self.master.log.read_text()
+        self.master.send_signal(number)
+        self.master.wait()
+        self.check_nothing_was_lost()
+        self.master = start("resume", "out", *options)
+
+    def check_nothing_was_lost(self):
+        trace = dasgd.load("out").trace
+        applied = trace["request"][trace["outcome"] == "applied"]
+        assert np.array_equal(applied[: len(self.durable)], self.durable)
+        self.durable = applied
+
+    def strike(self):
+        faults = {
+            "kill a worker": lambda: self.replace_worker(signal.SIGKILL),
+            "end a worker": lambda: self.replace_worker(signal.SIGTERM),
+            "stop a worker": lambda: self.pause(self.random.choice(self.workers)),
+            "stop the master": lambda: self.pause(self.master),
+            "kill the master": lambda: self.restart_master(signal.SIGKILL),
+            "end the master": lambda: self.restart_master(signal.SIGTERM),
+        }
+        name = self.random.choice(list(faults))
+        faults[name]()
+        if self.random.random() < 0.6:  # otherwise the next fault falls in this one's recovery
+            advances("out", 30)
+        else:
+            time.sleep(self.random.uniform(0, 1.5))
+        return name
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("faults", [10, pytest.param(200, marks=pytest.mark.long)])
+def test_a_run_survives_random_faults(faults):
+    grid = Grid(seed=1)
+    struck = collections.Counter(grid.strike() for _ in range(faults))
+    assert struck["kill the master"] and struck["kill a worker"]
+    advances("out")
+    until(lambda: all("joined" in worker.log.read_text() for worker in grid.workers))
+    budget = rows("out") + 3000
+    grid.restart_master(signal.SIGKILL, "--set", f"updates={budget}")
+    for process in (grid.master, *grid.workers):
+        ends(process)
+    grid.check_nothing_was_lost()
+    assert assert_sound("out").summary["updates"] == budget
+    assert not any("Traceback" in log.read_text() for log in Path().glob("*.log"))

@@ -1,0 +1,208 @@
+"""A master and its workers over loopback TCP."""
+
+import contextlib
+import json
+import signal
+import socket
+import stat
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import zmq
+from helpers import (
+    admissions, advances, assert_sound, cli, ends, rows, small, start, until, write_config,
+)
+
+import dasgd
+from dasgd.protocol import messages, sockets
+from dasgd.protocol.join import Ticket
+from dasgd.protocol.wire import Wire
+
+JOIN = Path("out/join.json")
+PACED = {"slowdown": {"seconds": 0.002}}
+MODEL = """
+class Model:
+    dim = 2
+    def gradient(self, x, rng):
+        return x - 1 + rng.normal(size=2)
+def build():
+    return Model()
+"""
+
+
+def serve(*options, **keys):
+    config = write_config(small(engine="cluster", **keys))
+    master = start("master", config, "--bind", "127.0.0.1:0", "-o", "out", *options)
+    until(lambda: JOIN.exists() or master.poll() is not None)
+    return master
+
+
+def test_workers_that_start_first_join_with_the_file_alone_and_no_secret_is_left():
+    early = start("worker", JOIN, "--count", 2, "--group", "late")
+    until(lambda: "waiting" in early.log.read_text())
+    groups = [{"count": 1}, {"count": 2, "name": "late", "lag": {"scale": 30}}]
+    master = serve(workers=groups)
+    assert stat.S_IMODE(JOIN.stat().st_mode) == 0o600
+    (private,) = Path("state/dasgd").iterdir()
+    assert stat.S_IMODE(private.parent.stat().st_mode) == 0o700
+    keys = json.loads(private.read_text())
+    assert keys["server_secret"] not in JOIN.read_text()
+    ends(start("worker", JOIN))
+    ends(early)
+    assert f"dasgd worker {JOIN}" in ends(master)
+
+    run = assert_sound("out")
+    assert run.summary["groups"][1]["delay_median"] >= 30
+    assert {entry.host for entry in run.manifest.workers} == {socket.gethostname()}
+    dasgd.export("out", "trace.csv")
+    everything = b"".join(path.read_bytes() for path in Path().rglob("*") if path.is_file())
+    assert not any(keys[name].encode() in everything for name in ("server_secret", "client_secret"))
+
+
+def test_workers_come_and_go_and_one_brings_its_own_slowdown():
+    master = serve(updates=10**9, workers={"count": 3, **PACED}, cluster={"min_workers": 1, "grace": 0})
+    first = start("worker", JOIN)
+    advances("out")
+    second = start("worker", JOIN, "--slowdown", "seconds=0.01")
+    until(lambda: 3 in dasgd.load("out").trace["worker"])
+    first.send_signal(signal.SIGINT)
+    ends(first, 130)
+    until(lambda: dasgd.load("out").summary["lost"] == 1)
+    advances("out", 10)
+    second.kill()
+    second.wait()
+    until(lambda: "no worker is left; waiting" in master.log.read_text())
+    master.terminate()
+    ends(master, 130)
+    run = assert_sound("out")
+    assert run.summary["lost"] == 2
+    assert np.nanmin(run.trace["service"][run.trace["worker"] == 3]) >= 0.01
+
+
+def test_workers_survive_a_killed_master_and_rejoin_when_it_resumes():
+    master = serve(updates=10**9, workers={"count": 2, **PACED})
+    workers = start("worker", JOIN, "--count", 2)
+    advances("out")
+    master.kill()
+    master.wait()
+    ends(start("resume", "out", "--set", f"updates={rows('out') + 200}"))
+    ends(workers)
+    run = assert_sound("out")
+    assert len(run.manifest.workers) == 4 and len({entry.pid for entry in run.manifest.workers}) == 2
+    assert not JOIN.exists()
+
+
+def test_each_side_gives_up_in_words():
+    master = serve(cluster={"join_timeout": 0.2})
+    ticket = JOIN.read_text()
+    assert "only 0 workers joined" in ends(master, 1)
+    assert not Path("out").exists() and not list(Path("state/dasgd").iterdir())
+    Path("old.json").write_text(ticket)
+    assert "no word from the master" in cli("worker", "old.json", "--patience", 0.3, status=1).stderr
+
+
+def test_own_code_is_named_by_the_worker_and_checked_by_hash():
+    for folder, text in (".", MODEL), ("other", MODEL.replace("- 1", "- 2")):
+        Path(folder).mkdir(exist_ok=True)
+        Path(folder, "model.py").write_text(text)
+        write_config(small(problem={"file": "model.py:build"}), f"{folder}/own.toml")
+    master = serve(problem={"file": "model.py:build"}, workers=1, updates=50)
+    assert "--config" in cli("worker", JOIN, status=2).stderr
+    assert "differs from the master's" in cli("worker", JOIN, "--config", "other/own.toml", status=2).stderr
+    assert "no group 'gpu'" in cli("worker", JOIN, "--config", "own.toml", "--group", "gpu", status=2).stderr
+    cli("worker", JOIN, "--config", "own.toml")
+    ends(master)
+    assert dasgd.replay("out", "config.toml").summary["verified"]
+
+
+@contextlib.contextmanager
+def dialled(ticket):
+    client = sockets.connect(ticket, b"test", 80)
+    client.rcvtimeo = 60_000
+    try:
+        yield Wire(client, 10, np.dtype(float), messages.MAX_OFFER)
+    finally:
+        sockets.close(client)
+
+
+def expect(wire, kind):
+    while (message := wire.receive()[0])[0] != kind:
+        assert message[0] == messages.BEAT
+    return message
+
+
+def test_a_client_without_the_runs_key_is_sent_nothing_and_changes_nothing():
+    master = serve(workers=1)
+    ticket = Ticket.read(JOIN)
+    with zmq.Context() as context:
+        strangers = [context.socket(zmq.DEALER) for _ in range(2)]
+        strangers[1].curve_serverkey = ticket.server_public.encode()
+        strangers[1].curve_publickey, strangers[1].curve_secretkey = zmq.curve_keypair()
+        for stranger in strangers:
+            stranger.linger = 0
+            monitor = stranger.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+            stranger.connect(ticket.address)
+            with contextlib.suppress(zmq.Again):
+                Wire(stranger, 10, np.dtype(float)).send((messages.ASK, messages.VERSION))
+            assert monitor.poll(60_000)  # the master hung up
+            stranger.disable_monitor()
+            monitor.close(0)
+        cli("worker", JOIN)
+        ends(master)
+        assert [stranger.poll(0) for stranger in strangers] == [0, 0]
+        context.destroy(0)
+    run = assert_sound("out")
+    assert len(run.manifest.workers) == 1 and not run.summary["dropped"]
+
+
+def test_bad_messages_from_an_admitted_worker_are_counted_and_never_applied():
+    master = serve(workers=1, updates=2, constraint="none", step={"schedule": "constant", "scale": 1})
+    with dialled(Ticket.read(JOIN)) as wire:
+        wire.send((messages.ASK, messages.VERSION + 1))
+        assert "install the same dasgd" in expect(wire, messages.REFUSED)[1]
+        wire.send((messages.ASK, messages.VERSION))
+        offer = messages.Offer(**expect(wire, messages.OFFER)[1])
+        wire.send((messages.JOIN, messages.VERSION, {"offer": "other", "host": "h", "pid": 1}))
+        assert "another run" in expect(wire, messages.REFUSED)[1]
+        wire.send((messages.JOIN, messages.VERSION, {"offer": offer.digest, "host": "h", "pid": 1}))
+        token = expect(wire, messages.WELCOME)[1]
+        expect(wire, messages.ORDERS)
+
+        def answer(request, gradient, token=token):
+            wire.send((messages.GRADIENTS, token, [(request, 0.0)]), [gradient])
+
+        huge = np.full(10, 1e6)
+        wire.socket.send(b"\x80\x04not msgpack\x00\x00\x00\x00")
+        answer(0, huge[:9])
+        answer(7, huge)
+        answer(0, huge, token + 1)
+        answer(0, np.ones(10))
+        answer(0, huge)
+        answer(1, np.ones(10))
+        ends(master)
+    run = dasgd.load("out")
+    assert run.summary["dropped"] == {"malformed": 2, "unasked": 2, "duplicate or late": 1}
+    np.testing.assert_allclose(run.x, run.start - 2)
+
+
+def test_the_advertised_address_can_be_chosen():
+    master = serve("--advertise", "localhost", workers=1)
+    assert Ticket.read(JOIN).address.startswith("tcp://localhost:")
+    cli("worker", JOIN)
+    ends(master)
+
+
+def test_256_worker_processes_join_at_once():
+    master = serve(workers={"count": 256, **PACED}, updates=10**9)
+    workers = start("worker", JOIN, "--count", 256)
+    advances("out")
+    until(lambda: len(set(dasgd.load("out").trace["worker"])) == 256)
+    assert len(psutil.Process(workers.pid).children(recursive=True)) == 257
+    master.terminate()
+    ends(master, 130)
+    workers.terminate()
+    ends(workers, 130)
+    assert len({entry["pid"] for entry in admissions("out")}) == 256
+    assert assert_sound("out").summary["lost"] == 0
