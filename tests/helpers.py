@@ -7,9 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-
 import dasgd
+import numpy as np
 
 ROOT = Path(__file__).parent.parent
 PROGRAM = [sys.executable, "-P", "-m", "dasgd"]

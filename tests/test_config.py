@@ -1,14 +1,13 @@
 import os
 from pathlib import Path
 
+import dasgd
 import numpy as np
 import pytest
+from dasgd.spec.assembly import assemble, settle
 from helpers import ROOT, cli, small
 from hypothesis import given
 from hypothesis import strategies as st
-
-import dasgd
-from dasgd.spec.assembly import assemble, settle
 
 
 @pytest.mark.parametrize(
@@ -86,7 +85,8 @@ def test_update_n_takes_the_step_of_n_plus_one_plus_offset(schedule, formula):
 
 
 @pytest.mark.parametrize(
-    ("power", "schedule"), [(0, "1/n"), (0.5, "1/n"), (1, "1/(n log n)"), (2, "1/(n log n log log n)")]
+    ("power", "schedule"),
+    [(0, "1/n"), (0.5, "1/n"), (1, "1/(n log n)"), (2, "1/(n log n log log n)")],
 )
 def test_auto_takes_the_schedule_of_assumption_2(power, schedule):
     config = dasgd.load_config(small(step={"scale": 1}, backlog={"scale": 1, "power": power}))
@@ -98,8 +98,10 @@ problem.start.uniform problem.name constraint constraint.set step step.scale ste
 method.name method.params backlog delays.law ensemble.redraw workers.0.join workers.slowdown.seconds"
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
-    lambda inner: st.lists(inner, max_size=3)
-    | st.dictionaries(st.sampled_from(["name", "set", "scale", "count", "file", "x"]), inner),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["name", "set", "scale", "count", "file", "x"]), inner)
+    ),
     max_leaves=4,
 )
 

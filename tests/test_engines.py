@@ -1,10 +1,9 @@
 import hashlib
 
+import dasgd
 import numpy as np
 import pytest
 from helpers import cli, cli_json, small
-
-import dasgd
 
 MECHANISMS = {
     "none": {},
@@ -74,7 +73,9 @@ def test_the_quickstart_from_the_command_line():
     assert "bit for bit" in cli("replay", "first").stdout
 
 
-@pytest.mark.parametrize("name", ["bounded", "sublinear", "linear", "polynomial", "backlog", "slowdown"])
+@pytest.mark.parametrize(
+    "name", ["bounded", "sublinear", "linear", "polynomial", "backlog", "slowdown"]
+)
 def test_each_packaged_regime_shows_its_exponent_and_converges(name):
     run = dasgd.run(name, changes={"engine": "virtual"})
     assert run.summary["delay_exponent"] == pytest.approx(run.config.exponent, abs=0.1)
@@ -99,9 +100,7 @@ def test_real_workers_reenact_a_trace_to_the_same_hash(mechanism):
 
 
 def test_the_same_seed_gives_the_same_virtual_trace():
-    seals = [
-        dasgd.run(small(seed=seed, **MECHANISMS["slowdown"])).trace.seal for seed in (1, 1, 2)
-    ]
+    seals = [dasgd.run(small(seed=seed, **MECHANISMS["slowdown"])).trace.seal for seed in (1, 1, 2)]
     assert seals[0] == seals[1] != seals[2]
 
 

@@ -1,8 +1,7 @@
+import dasgd
 import numpy as np
 import pytest
 from helpers import cli_json, small
-
-import dasgd
 
 UNEQUAL = {"count": 4, "slowdown": {"seconds": 0.01, "law": "exponential"}}
 

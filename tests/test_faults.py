@@ -6,14 +6,23 @@ import signal
 import stat
 from pathlib import Path
 
+import dasgd
 import numpy as np
 import psutil
 import pytest
 from helpers import (
-    admissions, advances, assert_sound, cli, cli_json, ends, rows, small, start, until, write_config,
+    admissions,
+    advances,
+    assert_sound,
+    cli,
+    cli_json,
+    ends,
+    rows,
+    small,
+    start,
+    until,
+    write_config,
 )
-
-import dasgd
 
 PACED = {"count": 3, "slowdown": {"seconds": 0.002}}
 
@@ -49,7 +58,11 @@ def test_shared_workers_killed_at_full_speed_leave_a_whole_state_and_no_segment(
     problem = {"name": "rosenbrock", "dim": 20_000}
     master = endless("shared", workers=12, problem=problem)
     for worker in workers_of(master):
-        assert all(m.path.endswith("(deleted)") or not os.path.exists(m.path) for m in worker.memory_maps() if m.path.startswith("/dev/shm")) 
+        assert all(
+            m.path.endswith("(deleted)") or not os.path.exists(m.path)
+            for m in worker.memory_maps()
+            if m.path.startswith("/dev/shm")
+        )
         advances("out", 1)
         worker.kill()
     ends(master, 1)
@@ -118,7 +131,9 @@ def test_a_finished_run_is_extended_only_on_request_and_never_with_a_backlog():
         dasgd.resume("out")
     with pytest.raises(dasgd.InputError, match="step.scale: differs"):
         dasgd.resume("out", changes={"updates": 300, "step.scale": 1})
-    assert dasgd.resume("out", changes={"updates": 300}).summary["sha256"] == whole.summary["sha256"]
+    assert (
+        dasgd.resume("out", changes={"updates": 300}).summary["sha256"] == whole.summary["sha256"]
+    )
     dasgd.run(small(backlog={"scale": 5}), "queued")
     with pytest.raises(dasgd.InputError, match="backlog"):
         dasgd.resume("queued", changes={"updates": 3000})

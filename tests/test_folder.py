@@ -4,14 +4,13 @@ import shutil
 import tracemalloc
 from pathlib import Path
 
+import dasgd
 import numpy as np
 import pandas
 import pytest
 from helpers import cli, small
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-import dasgd
 
 ROW = 48
 
@@ -113,7 +112,9 @@ def test_damaged_bytes_give_a_result_or_a_clear_error(run, data):
         read_all("copy")
 
 
-ODD = st.sampled_from([None, True, -1, 0, 1.5, 10**9, 10**30, 1e308, "", "x", [], [[]], {}, {"a": 1}])
+ODD = st.sampled_from(
+    [None, True, -1, 0, 1.5, 10**9, 10**30, 1e308, "", "x", [], [[]], {}, {"a": 1}]
+)
 
 
 @settings(max_examples=400)

@@ -9,11 +9,10 @@ import subprocess
 import time
 from pathlib import Path
 
+import dasgd
 import numpy as np
 import pytest
 from helpers import advances, assert_sound, ends, rows, small, start, until, write_config
-
-import dasgd
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
 
@@ -111,7 +110,9 @@ def test_a_run_finishes_through_a_partition_and_a_change_of_address(hosts):
 
         def answered():
             trace = dasgd.load("out").trace
-            return np.any((trace["worker"][first:] == group) & (trace["outcome"][first:] == "applied"))
+            return np.any(
+                (trace["worker"][first:] == group) & (trace["outcome"][first:] == "applied")
+            )
 
         until(answered)
 
@@ -119,12 +120,17 @@ def test_a_run_finishes_through_a_partition_and_a_change_of_address(hosts):
     groups = [{"name": "one", **paced}, {"name": "two", **paced}]
     config = write_config(small(engine="cluster", updates=10**9, workers=groups))
     master = on(0, "master", config, "--bind", "0.0.0.0:5555", "-o", "out")
-    workers = [on(k, "worker", "out/join.json", "--group", name) for k, name in ((1, "one"), (2, "two"))]
+    workers = [
+        on(k, "worker", "out/join.json", "--group", name) for k, name in ((1, "one"), (2, "two"))
+    ]
     advances("out")
     assert "tcp://10.77.0.1:5555" in master.log.read_text()
 
     nft = f"ip netns exec {hosts[1]} nft -f -"
-    chains = (f"chain {c} {{ type filter hook {c} priority 0; policy drop; }}\n" for c in ("input", "output"))
+    chains = (
+        f"chain {c} {{ type filter hook {c} priority 0; policy drop; }}\n"
+        for c in ("input", "output")
+    )
     sh(nft, input=f"table inet cut {{\n{''.join(chains)}}}\n".encode())
     time.sleep(10)
     sh(nft, input=b"delete table inet cut\n")

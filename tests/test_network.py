@@ -7,18 +7,25 @@ import socket
 import stat
 from pathlib import Path
 
+import dasgd
 import numpy as np
 import psutil
-import pytest
 import zmq
-from helpers import (
-    admissions, advances, assert_sound, cli, ends, rows, small, start, until, write_config,
-)
-
-import dasgd
 from dasgd.protocol import messages, sockets
 from dasgd.protocol.join import Ticket
 from dasgd.protocol.wire import Wire
+from helpers import (
+    admissions,
+    advances,
+    assert_sound,
+    cli,
+    ends,
+    rows,
+    small,
+    start,
+    until,
+    write_config,
+)
 
 JOIN = Path("out/join.json")
 PACED = {"slowdown": {"seconds": 0.002}}
@@ -62,7 +69,9 @@ def test_workers_that_start_first_join_with_the_file_alone_and_no_secret_is_left
 
 
 def test_workers_come_and_go_and_one_brings_its_own_slowdown():
-    master = serve(updates=10**9, workers={"count": 3, **PACED}, cluster={"min_workers": 1, "grace": 0})
+    master = serve(
+        updates=10**9, workers={"count": 3, **PACED}, cluster={"min_workers": 1, "grace": 0}
+    )
     first = start("worker", JOIN)
     advances("out")
     second = start("worker", JOIN, "--slowdown", "seconds=0.01")
@@ -90,7 +99,9 @@ def test_workers_survive_a_killed_master_and_rejoin_when_it_resumes():
     ends(start("resume", "out", "--set", f"updates={rows('out') + 200}"))
     ends(workers)
     run = assert_sound("out")
-    assert len(run.manifest.workers) == 4 and len({entry.pid for entry in run.manifest.workers}) == 2
+    assert (
+        len(run.manifest.workers) == 4 and len({entry.pid for entry in run.manifest.workers}) == 2
+    )
     assert not JOIN.exists()
 
 
@@ -100,7 +111,9 @@ def test_each_side_gives_up_in_words():
     assert "only 0 workers joined" in ends(master, 1)
     assert not Path("out").exists() and not list(Path("state/dasgd").iterdir())
     Path("old.json").write_text(ticket)
-    assert "no word from the master" in cli("worker", "old.json", "--patience", 0.3, status=1).stderr
+    assert (
+        "no word from the master" in cli("worker", "old.json", "--patience", 0.3, status=1).stderr
+    )
 
 
 def test_own_code_is_named_by_the_worker_and_checked_by_hash():
@@ -110,8 +123,14 @@ def test_own_code_is_named_by_the_worker_and_checked_by_hash():
         write_config(small(problem={"file": "model.py:build"}), f"{folder}/own.toml")
     master = serve(problem={"file": "model.py:build"}, workers=1, updates=50)
     assert "--config" in cli("worker", JOIN, status=2).stderr
-    assert "differs from the master's" in cli("worker", JOIN, "--config", "other/own.toml", status=2).stderr
-    assert "no group 'gpu'" in cli("worker", JOIN, "--config", "own.toml", "--group", "gpu", status=2).stderr
+    assert (
+        "differs from the master's"
+        in cli("worker", JOIN, "--config", "other/own.toml", status=2).stderr
+    )
+    assert (
+        "no group 'gpu'"
+        in cli("worker", JOIN, "--config", "own.toml", "--group", "gpu", status=2).stderr
+    )
     cli("worker", JOIN, "--config", "own.toml")
     ends(master)
     assert dasgd.replay("out", "config.toml").summary["verified"]
@@ -158,7 +177,9 @@ def test_a_client_without_the_runs_key_is_sent_nothing_and_changes_nothing():
 
 
 def test_bad_messages_from_an_admitted_worker_are_counted_and_never_applied():
-    master = serve(workers=1, updates=2, constraint="none", step={"schedule": "constant", "scale": 1})
+    master = serve(
+        workers=1, updates=2, constraint="none", step={"schedule": "constant", "scale": 1}
+    )
     with dialled(Ticket.read(JOIN)) as wire:
         wire.send((messages.ASK, messages.VERSION + 1))
         assert "install the same dasgd" in expect(wire, messages.REFUSED)[1]

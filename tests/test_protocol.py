@@ -3,15 +3,11 @@
 import contextlib
 import itertools
 
+import dasgd
 import msgpack
 import numpy as np
 import pytest
 import zmq
-from helpers import small
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
-import dasgd
 from dasgd.engines.seats import seating
 from dasgd.master.coordinator import Coordinator, Origin
 from dasgd.master.learner import Learner
@@ -21,6 +17,9 @@ from dasgd.protocol import messages
 from dasgd.protocol.offers import make_offer
 from dasgd.protocol.wire import Wire
 from dasgd.spec.assembly import assemble
+from helpers import small
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 ADDRESSES = (f"inproc://{k}" for k in itertools.count())
 
@@ -57,7 +56,10 @@ def test_any_bytes_are_a_message_or_malformed(data, sealed):
         assert type(message[0]) is int and 0 <= start <= len(data)
 
 
-@pytest.mark.parametrize("envelope", [b"\xdd\xff\xff\xff\xff", b"\xc6\xff\xff\xff\xff", b"\xdf\xff\xff\xff\xff", b"\x91" * 100_000])
+@pytest.mark.parametrize(
+    "envelope",
+    [b"\xdd\xff\xff\xff\xff", b"\xc6\xff\xff\xff\xff", b"\xdf\xff\xff\xff\xff", b"\x91" * 100_000],
+)
 def test_an_envelope_that_claims_gigabytes_or_endless_depth_is_malformed(envelope):
     with pytest.raises(messages.Malformed):
         messages.unseal(memoryview(messages.seal(envelope)))
@@ -65,8 +67,13 @@ def test_an_envelope_that_claims_gigabytes_or_endless_depth_is_malformed(envelop
 
 KEYS = st.sampled_from([*messages.Join.model_fields, "seconds", "law", "x"])
 VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers(-1, 5) | st.integers(-(2**63), 2**64 - 1)
-    | st.floats() | st.text(max_size=3) | st.binary(max_size=3),
+    st.none()
+    | st.booleans()
+    | st.integers(-1, 5)
+    | st.integers(-(2**63), 2**64 - 1)
+    | st.floats()
+    | st.text(max_size=3)
+    | st.binary(max_size=3),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
     max_leaves=6,
 )
@@ -77,15 +84,22 @@ VALUES = st.recursive(
 def test_the_master_survives_any_message_and_applies_only_what_it_asked_for(data):
     config = dasgd.load_config(small(workers=1))
     model, offer = assemble(config), make_offer(config, "run")
-    learner = Learner(model, model.initial(), Coordinator(config, None, Origin()), None, iter([0]), print)
+    learner = Learner(
+        model, model.initial(), Coordinator(config, None, Origin()), None, iter([0]), print
+    )
     join = {"offer": offer.digest, "host": "here", "pid": 1}
     with joined(10) as (master, worker):
         server = Server(master, offer, Roster(config, seating(config), []), learner, 1.0)
         worker.send((messages.JOIN, messages.VERSION, join))
         server.gather(bool)
         (peer,) = server.roster.peers.values()
-        kind, first = data.draw(st.integers(-1, 6)), data.draw(st.sampled_from([peer.token, messages.VERSION]))
-        rest = data.draw(st.lists(VALUES | st.dictionaries(KEYS, VALUES).map(join.__or__), max_size=3))
+        kind, first = (
+            data.draw(st.integers(-1, 6)),
+            data.draw(st.sampled_from([peer.token, messages.VERSION])),
+        )
+        rest = data.draw(
+            st.lists(VALUES | st.dictionaries(KEYS, VALUES).map(join.__or__), max_size=3)
+        )
         if kind == messages.JOIN:
             server.remove(peer)
         arrays = bytes(data.draw(st.sampled_from([0, 0, 79, 80, 160])))
