@@ -109,7 +109,7 @@ def _course(run: Run, setup: Setup, changed: list[str]) -> Trace:
         raise InputError(
             f"{', '.join(reordering)}: this change would have altered the order of arrivals, so "
             'the recorded delays do not apply. Run it with engine = "virtual" and the timing '
-            f'profile = {{ file = "{run.folder}" }} in a group of workers (docs/replay.md)'
+            f'profile = {{ file = "{run.folder}" }} in a group of workers (docs/traces.md)'
         )
     if "updates" in changed and config.updates:
         return _first(trace, config.updates, str(run.folder))

@@ -13,6 +13,14 @@ from .options import CONFIG, ENSEMBLE, FORCE, JSON, OUT, SET, together
 @click.option("--member", type=click.IntRange(min=0), metavar="I", help="Rerun one member alone.")
 @click.option("--engine", type=click.Choice(["cluster"]), help="Re-enact it on real workers.")
 @together(CONFIG, SET, OUT, ENSEMBLE, JSON)
+@click.option("--column", metavar="NAME|NUMBER", help="The column of a FILE to read, from 1.")
+@click.option(
+    "--holds",
+    type=click.Choice(["delay", "s"], case_sensitive=False),
+    help="What that column, or a FILE's only one, holds. [default: delay]",
+)
+@click.option("--from-one", metavar="n,s,delay", help="Those of its columns that count from 1.")
+@click.option("--mid-run", is_flag=True, help="The FILE begins in the middle of a run.")
 def replay(as_json: bool, **options: Any) -> None:
     """Recompute a run and check it, or follow its delays with changes.
 
@@ -23,12 +31,15 @@ def replay(as_json: bool, **options: Any) -> None:
       dasgd replay runs/first
       dasgd replay runs/first --set step.scale=0.01 --runs 1000
       dasgd replay delays.csv --config quickstart
+      dasgd replay rank*.log --config quickstart --from-one n,s
     """
 
     def action(observer: Any) -> Any:
         from ..api.replaying import replay
+        from ..records.imports import ImportOptions
 
-        return replay(observer=observer, **options)
+        reading = ImportOptions(*(options.pop(name) for name in ImportOptions._fields))
+        return replay(observer=observer, options=reading, **options)
 
     execute(action, as_json)
 

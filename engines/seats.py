@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from ..protocol.messages import Seat
+from ..errors import InputError
+from ..protocol.messages import MAX_OFFER, Seat
 from ..spec.config import Config
 
 
@@ -15,7 +16,11 @@ def seating(config: Config) -> Callable[[int, int], Seat]:
             from ..records.profiles import read_profile
 
             times = read_profile(group.profile, group.count, f"workers[{index}].profile")
-            profiles[index] = [one.astype("<f8").tobytes() for one in times]
+            distinct = {id(one): one for one in times}
+            packed = {key: one.astype("<f8").tobytes() for key, one in distinct.items()}
+            profiles[index] = [packed[id(one)] for one in times]
+    if profiles and config.engine == "cluster":
+        _check_sendable(config, max(len(one) for rows in profiles.values() for one in rows))
 
     def seat(worker: int, index: int) -> Seat:
         rows, slowdown = profiles.get(index), config.workers[index].slowdown
@@ -23,6 +28,17 @@ def seating(config: Config) -> Callable[[int, int], Seat]:
         return Seat(worker=worker, slowdown=slowdown, times=times, member=member)
 
     return seat
+
+
+def _check_sendable(config: Config, longest: int) -> None:
+    """The seats of one process travel in one message."""
+    hosted = -(-config.worker_count // (config.processes or config.worker_count))
+    if hosted * longest > MAX_OFFER // 2:
+        raise InputError(
+            f"workers: the profile has up to {longest // 8:,} times for each of a process's "
+            f"{hosted:,} workers, which is too many to send; use more `processes`, a shorter "
+            'profile or engine = "virtual"'
+        )
 
 
 def all_seats(config: Config) -> Iterator[tuple[Seat, int]]:

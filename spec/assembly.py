@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..optim.jit import Array
 from ..optim.model import Model
 from ..optim.noise import Stream, make_key, uniforms
 from ..optim.objective import Objective, Problem, Uniform
+from ..optim.rules import OwnRule
 from ..optim.sets import Region
 from ..optim.table import spread, wrong
 from .code import Code
@@ -59,15 +61,19 @@ def build_objective(problem: Problem, workers: int) -> Objective:
         return problem.objective(workers)
 
 
-def assemble(config: Config, start: Array | None = None) -> Model:
+def assemble(
+    config: Config, start: Array | None = None, objective: Objective | None = None
+) -> Model:
     """`start` replaces the configured one. A scale of "auto" counts as 1 until it is chosen."""
     config = settle(config)
     assert config.constraint is not None
-    objective = build_objective(config.problem, config.worker_count)
+    objective = objective or build_objective(config.problem, config.worker_count)
     with _section("constraint"):
         region = config.constraint.region(objective.dim)
     with _section("method"):
         rule = config.method.rule()
+    if isinstance(rule, OwnRule):
+        rule.may_steer = config.delays is None
     with _section("problem"):
         starts = _starts(config, objective, start)
     return Model(
@@ -165,6 +171,8 @@ def digests(config: Config) -> dict[str, str]:
 
 
 def file_digest(path: str, key: str) -> str:
+    if not os.path.isfile(path):
+        raise InputError(f"{key}: there is no file {path}")
     try:
         with open(path, "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

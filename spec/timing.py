@@ -1,9 +1,10 @@
 """The tables of a config that decide when gradients arrive."""
 
 import itertools
-from typing import Annotated, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictStr, model_validator
 
 from ..optim.laws import LAWS
 from ..optim.table import (
@@ -89,6 +90,11 @@ class Profile(Table):
     work: Positive = 1.0  # a gradient takes work·seconds, or work/speed
 
 
+def _profile(value: Any) -> Any:
+    """A bare path stands for its table."""
+    return {"file": value} if isinstance(value, str | Path) else value
+
+
 Times = Annotated[float | list[float], either(number=NonNegative, list=list[NonNegative])]
 
 
@@ -97,7 +103,7 @@ class Group(Table):
     name: Annotated[StrictStr, Field(min_length=1, max_length=100)] | None = None
     slowdown: Slowdown | None = None
     lag: Growth | None = None
-    profile: Profile | None = None
+    profile: Annotated[Profile | None, BeforeValidator(_profile)] = None
     join: Times = 0.0
     leave: Times = []
 

@@ -1,0 +1,104 @@
+import gzip
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dasgd import InputError
+from dasgd.spec import sheets
+from dasgd.spec.sheets import Sheet
+
+CLEAN = "n,time,host\n0,0.125,a\n1,1200.75,b\n2,3,a\n"
+VALUES = [[0, 0.125], [1, 1200.75], [2, 3]]
+
+
+def read(text, name="table.csv"):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    sheet = Sheet(Path(name), ["n", "time"])
+    columns = [sheet.named("n"), sheet.named("time")] if sheet.names else [0, 1]
+    blocks = list(sheet.blocks(columns))
+    return np.concatenate([b.numbers for b in blocks]).tolist(), [r for b in blocks for r in b.rows]
+
+
+SAVED = {
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "aligned": CLEAN.replace(",", " \t  ").replace("\t", ""),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "spaces and decimal commas": "n time\n0 0,125\n1 1200,75\n2 3,0\n",
+    "quoted decimal commas": 'n,time\n0,"0,125"\n1,"1200,75"\n2,3\n',
+    "excel": "\ufeffsep=,\r\n" + CLEAN.upper().replace("\n", ",\r\n") + ",,,\r\n",
+    "old mac": CLEAN.replace("\n", "\r"),
+    "quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN).replace(",", ", "),
+    "titled": "Run 7, second try\nRows,3,\n\n" + CLEAN,
+    "comments": "# log\n" + CLEAN.replace("b\n", "b\n  \n#1,5,c\n\n"),
+    "no header": CLEAN.partition("\n")[2],
+    "savetxt": "# time n\n1.25e-01 0.0e+00\n1.20075e+03 1.0e+00 # late\n3.0e+00 2.0e+00\n",
+    "r": '"n" "time"\n"1" 0 0.125\n"2" 1 1200.75\n"3" 2 3\n',
+}
+
+
+@pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
+@pytest.mark.parametrize("block", [8, 2**20])
+def test_a_table_reads_the_same_however_it_was_saved(text, block, monkeypatch):
+    monkeypatch.setattr(sheets, "BLOCK", block)
+    assert read(text)[0] == VALUES
+
+
+def test_a_compressed_table():
+    assert read(gzip.compress(CLEAN.encode()), "table.csv.gz")[0] == VALUES
+
+
+@pytest.mark.parametrize("block", [8, 2**20])
+def test_rows_are_the_files_own(block, monkeypatch):
+    monkeypatch.setattr(sheets, "BLOCK", block)
+    assert read(SAVED["comments"])[1] == [3, 4, 8]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Title\n\nn,time\n0,1\n\n1,abc\n", r"row 6, column 2 \(time\): 'abc' is not a number"),
+        ("n,time\n0,1\n1,\n", r"row 3, column 2 \(time\): the value is missing"),
+        ("n,time\n0,1\n#N/A,1\n", r"row 3, column 1 \(n\): the value is missing"),
+        ("n,time\nNA,NA\n0,1\n", "row 2, column 1"),
+        ("0,about 1\n1,2\n2,3\n", "row 1, column 2: 'about 1'"),
+        ("0\n1,2\n2,3\n", "row 1 has 1 cells"),
+        ("n,time\n0,1\n1,2\n2,1,200.5\n", "row 4 has 3 cells"),
+        ("n,time\n0,inf\n", "not a finite number"),
+        ("n\ttime\n0\t1,234\n", "'1,234' may have a thousands separator"),
+        ("n;time\n0;0,5\n1;1.234\n", "row 3.*thousands separator"),
+        ("n,time,N\n0,1,2\n", "several columns named 'n'"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_fault_is_named(text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+@given(
+    st.lists(st.tuples(*[st.floats(allow_nan=False, allow_infinity=False)] * 2), min_size=1),
+    st.sampled_from([",", ";", "\t", " "]),
+    st.booleans(),
+)
+def test_floats_are_read_exactly(rows, separator, comma):
+    rows = [(0.5, 0.25), *rows]
+    text = "\n".join(separator.join(map(str, row)) for row in [("n", "time"), *rows])
+    text = text.replace(".", ",") if comma and separator in ";\t" else text
+    assert read(text)[0] == [list(row) for row in rows]
+
+
+@given(st.text('n time0123,;.\t\n"#-e', max_size=40))
+def test_any_text_is_read_or_refused(text):
+    Path("any.csv").write_text(text)
+    try:
+        sheet = Sheet(Path("any.csv"), ["n", "time"])
+        blocks = list(sheet.blocks(sheet.columns))
+    except InputError as error:
+        assert "any.csv" in str(error)
+    else:
+        assert all(np.isfinite(block.numbers).all() for block in blocks)
