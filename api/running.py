@@ -106,8 +106,8 @@ def conduct(
             from ..engines import shared
 
             shared.run(job)
-    if ending.error and not job.writer.trace.rows and not job.readings.rows:
-        job.writer.discard()  # nothing began, so the same folder can be asked for again
+    if ending.error and not job.began:
+        job.writer.discard()  # so that the same folder can be asked for again
         raise ending.error
     with ending.guard():
         job.end()

@@ -96,10 +96,14 @@ def _remote(job: Job, network: Network) -> Iterator[tuple[zmq.Socket, Started | 
             f"Listening on {ticket.address}. Copy {join_file} to each worker's machine, "
             f"keeping it private, and run there:\n  dasgd worker {shlex.quote(str(join_file))}{own}"
         )
-        yield socket, None
-        if not job.interrupted:
-            join_file.unlink(missing_ok=True)
-            Keys.path(run_id).unlink(missing_ok=True)
+        failed = True
+        try:
+            yield socket, None
+            failed = False
+        finally:
+            if not (job.interrupted or failed and job.began):  # else `resume` needs them
+                join_file.unlink(missing_ok=True)
+                Keys.path(run_id).unlink(missing_ok=True)
 
 
 class _Supervisor:

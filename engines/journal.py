@@ -131,6 +131,12 @@ class Job:
             self.facts["early_releases"] = coordinator.early_releases
             self.writer.manifest.steered |= coordinator.steered
 
+    @property
+    def began(self) -> bool:
+        """Whether a request was ever made."""
+        source = self._source
+        return bool(self.writer.trace.rows or source and (source.rows or source.unresolved()))
+
     def marks(self) -> Iterator[int]:
         return marks(self.config, self.model.dim, self.state.n)
 

@@ -18,7 +18,7 @@ from ..errors import InputError
 from ..optim.jit import Array
 from ..optim.rows import ROW
 from .manifest import MANIFEST, Manifest, Summary
-from .run import METRICS, PENDING_ROWS, TRACE
+from .run import CHECKPOINT, METRICS, PENDING_ROWS, TRACE
 from .trace import Trace
 
 Place = str | os.PathLike[str] | None
@@ -177,7 +177,7 @@ class Writer:
 
     def discard(self) -> None:
         """Remove a folder in which nothing was recorded."""
-        for name in (MANIFEST, "start.npy", TRACE):
+        for name in (MANIFEST, "start.npy", TRACE, CHECKPOINT, METRICS, PENDING_ROWS):
             (self.folder / name).unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             self.folder.rmdir()

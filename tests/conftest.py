@@ -34,7 +34,7 @@ def workspace(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("DASGD_TEST", str(tmp_path))
     yield
-    deadline = time.monotonic() + 20
+    deadline = time.monotonic() + 10
     while (left := list(_marked(str(tmp_path)))) and time.monotonic() < deadline:
         time.sleep(0.05)
     names = [process.cmdline() for process in left]

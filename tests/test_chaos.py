@@ -1,6 +1,5 @@
 """Seeded random kills, stops, restarts and rejoins, of workers and of the master."""
 
-import collections
 import random
 import signal
 import time
@@ -16,7 +15,7 @@ JOIN = Path("out/join.json")
 
 class Grid:
     def __init__(self, seed):
-        self.random = random.Random(seed)
+        self.random, self.deck = random.Random(seed), []
         paced = {"slowdown": {"seconds": 0.003, "law": "exponential"}}
         groups = [{"count": 2, **paced}, {"count": 2, "lag": {"scale": 2, "power": 0.5}, **paced}]
         waits = {"min_workers": 1, "grace": 0.5}
@@ -59,21 +58,20 @@ class Grid:
             "kill the master": lambda: self.restart_master(signal.SIGKILL),
             "end the master": lambda: self.restart_master(signal.SIGTERM),
         }
-        name = self.random.choice(list(faults))
-        faults[name]()
+        self.deck = self.deck or self.random.sample(list(faults), len(faults))
+        faults[self.deck.pop()]()
         if self.random.random() < 0.6:  # otherwise the next fault falls in this one's recovery
             advances("out", 30)
         else:
             time.sleep(self.random.uniform(0, 1.5))
-        return name
 
 
 @pytest.mark.timeout(3600)
-@pytest.mark.parametrize("faults", [10, pytest.param(200, marks=pytest.mark.long)])
+@pytest.mark.parametrize("faults", [12, pytest.param(200, marks=pytest.mark.long)])
 def test_a_run_survives_random_faults(faults):
     grid = Grid(seed=1)
-    struck = collections.Counter(grid.strike() for _ in range(faults))
-    assert struck["kill the master"] and struck["kill a worker"]
+    for _ in range(faults):
+        grid.strike()
     advances("out")
     until(lambda: all("joined" in worker.log.read_text() for worker in grid.workers))
     budget = rows("out") + 3000

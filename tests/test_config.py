@@ -93,9 +93,10 @@ def test_auto_takes_the_schedule_of_assumption_2(power, schedule):
     assert settle(config).step.schedule == schedule
 
 
-KEYS = "seed updates engine workers workers.0.lag workers.count problem problem.dim problem.start \
-problem.start.uniform problem.name constraint constraint.set step step.scale step.schedule method \
-method.name method.params backlog delays.law ensemble.redraw workers.0.join workers.slowdown.seconds"
+KEYS = """seed updates engine workers workers.0.lag workers.count workers.0.join
+workers.slowdown.seconds problem problem.dim problem.start problem.start.uniform problem.name
+constraint constraint.set step step.scale step.schedule method method.name method.params backlog
+delays.law ensemble.redraw"""
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
     lambda inner: (

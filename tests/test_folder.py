@@ -6,7 +6,6 @@ from pathlib import Path
 
 import dasgd
 import numpy as np
-import pandas
 import pytest
 from helpers import cli, small
 from hypothesis import given, settings
@@ -22,7 +21,7 @@ def run():
 
 def test_a_folder_opens_as_it_was_returned(run):
     opened = dasgd.load("first")
-    assert opened.summary == run.summary and opened.config == run.config
+    assert opened.summary == run.summary and opened.config.as_data() == run.config.as_data()
     assert np.array_equal(opened.x, run.x) and opened.to_frame().equals(run.to_frame())
     assert opened.manifest.platform["numpy"] == np.__version__
 
@@ -40,9 +39,9 @@ def test_an_earlier_run_or_export_is_never_overwritten(run):
 
 def test_the_export_is_the_trace():
     run = dasgd.run(small(workers={"count": 3, "slowdown": {"seconds": 1, "law": "pareto"}}))
-    table = pandas.read_csv(dasgd.export(run.folder, "t.csv"), float_precision="round_trip")
+    table = np.genfromtxt(dasgd.export(run.folder, "t.csv"), None, delimiter=",", names=True)
     for name in ("request", "n", "s", "delay", "worker", "time", "service", "outcome"):
-        np.testing.assert_array_equal(table[name].to_numpy(), run.trace[name])
+        np.testing.assert_array_equal(table[name], run.trace[name])
 
 
 def test_a_trace_cut_at_any_byte_opens_up_to_its_last_whole_row(run):

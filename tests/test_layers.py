@@ -1,0 +1,45 @@
+"""The shape of the source: what may import what, and what must stay light."""
+
+import ast
+import importlib.util
+import subprocess
+import sys
+import tomllib
+
+from helpers import ROOT
+
+LAYERS = """__main__ cli commands terminal api analysis engines master worker records protocol spec
+optim configs text errors""".split()  # noqa: SIM905
+PACKAGES = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+
+
+def imports():
+    """(layer, module) for each import in the source, however deep in a function it stands."""
+    for package in PACKAGES:
+        for path in ROOT.joinpath(*package.split(".")[1:]).glob("*.py"):
+            layer = f"{package}.{path.stem}".split(".")[1]
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.Import):
+                    yield from ((layer, alias.name) for alias in node.names)
+                elif isinstance(node, ast.ImportFrom):
+                    name = "." * node.level + (node.module or "")
+                    module = importlib.util.resolve_name(name, package)
+                    yield from ((layer, f"{module}.{alias.name}") for alias in node.names)
+
+
+def test_imports_point_down():
+    ours = {(layer, name.split(".")[1]) for layer, name in imports() if name.startswith("dasgd.")}
+    ours = {pair for pair in ours if pair[0] != "__init__" and pair[1] != "__version__"}
+    assert len(ours) > 30
+    assert not {(a, b) for a, b in ours if LAYERS.index(a) > LAYERS.index(b)}
+
+
+def test_every_package_is_shipped():
+    found = {f"dasgd.{path.parent.name}" for path in ROOT.glob("*/__init__.py")}
+    assert found | {"dasgd"} == set(PACKAGES)
+
+
+def test_help_loads_no_numerical_library():
+    code = "import sys, dasgd.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split()
+    assert "click" in loaded and not {"numpy", "numba", "pydantic", "zmq"} & set(loaded)
