@@ -9,9 +9,13 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from dasgd.api.diagnosing import diagnose as diagnose
+    from dasgd.api.diagnosing import mean_field as mean_field
     from dasgd.api.opening import export as export
     from dasgd.api.opening import load as load
     from dasgd.api.replaying import replay as replay
+    from dasgd.api.reporting import figures as figures
+    from dasgd.api.reporting import report as report
     from dasgd.api.running import resume as resume
     from dasgd.api.running import run as run
     from dasgd.engines.ssh import Hosts as Hosts
@@ -29,10 +33,14 @@ _HOMES = {
     "Run": "records.run",
     "RunError": "errors",
     "Update": "optim.rules",
+    "diagnose": "api.diagnosing",
     "export": "api.opening",
+    "figures": "api.reporting",
     "load": "api.opening",
     "load_config": "spec.loading",
+    "mean_field": "api.diagnosing",
     "replay": "api.replaying",
+    "report": "api.reporting",
     "resume": "api.running",
     "run": "api.running",
 }

@@ -1,5 +1,6 @@
 """Replay: one process recomputes every gradient of a trace, keeping only the iterates it needs."""
 
+import itertools
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -118,7 +119,10 @@ class Stretch(NamedTuple):
 
 
 class Replay:
-    """Iterate over it to move `state` along the trace, with a reading at each of `marks`."""
+    """Iterate over it to move `state` along the trace, with a reading at each of `marks`.
+
+    A stretch ends at each of the rising counters `pauses`, and elsewhere too.
+    """
 
     def __init__(
         self,
@@ -128,13 +132,14 @@ class Replay:
         checkpoint: Checkpoint | None = None,
         watch: Kernel = loops.unwatched,
         watched: int = 0,
+        pauses: Array = NO_COURSE.marks,
     ) -> None:
         if checkpoint is None:
             state = model.initial()
             checkpoint = Checkpoint(0, state, {0: state.x})
         self.state: State = checkpoint.state
         self.diverged_row: int | None = None
-        self._model, self._marks, self._watched = model, marks, watched
+        self._model, self._marks, self._watched, self._pauses = model, marks, watched, pauses
         self._readings = [model.reading(self.state.n, self.state.total, self.state.x)]
         self._plan = Plan(model, trace, checkpoint.rows, checkpoint.iterates)
         self._plan.require_memory()
@@ -150,12 +155,23 @@ class Replay:
         count, outcome = self._advance(self._model.fixed, course, self._work, readings, seen)
         return count, outcome, readings[~np.isnan(readings[:, 0])], seen[:count]
 
-    def __iter__(self) -> Iterator[Stretch]:
-        model, state = self._model, self.state
+    def _courses(self) -> Iterator[tuple[Course, Array]]:
+        model = self._model
         size = max(
             1, min(CHUNK if model.compiled and model.objective.cheap else 256, 2**27 // model.dim)
         )
         for course, places in self._plan.courses(self._marks, size):
+            n = course.rows["n"]
+            first, last = np.searchsorted(self._pauses, [n[0], n[-1]], "right")
+            cuts = [0, *np.searchsorted(n, self._pauses[first:last]), len(n)]
+            for part in itertools.starmap(slice, itertools.pairwise(cuts)):
+                marks = course.marks[course.marks > n[part.start]]
+                rows, slots, steps = (array[part] for array in course[:3])
+                yield Course(rows, slots, steps, marks), places[part]
+
+    def __iter__(self) -> Iterator[Stretch]:
+        model, state = self._model, self.state
+        for course, places in self._courses():
             count, outcome, readings, seen = self._step(course)
             self._readings += list(readings)
             stopped = count < len(places)

@@ -175,7 +175,7 @@ def advance_loop(
 ) -> tuple[int, int]:
     """Replay the rows until one diverges or its outcome is not the recorded one.
 
-    Returns that row's index and outcome, or the number of rows and APPLIED. After each update i,
+    Returns that row's index and outcome, or the number of rows and APPLIED. After each row i,
     `watch` may write to `seen`.
     """
     rows, slots, marks, pool, g = course.rows, course.slots, course.marks, work.pool, work.g
@@ -206,12 +206,11 @@ def advance_loop(
             )  # fmt: skip
             if outcome != recorded:
                 return i, outcome
-            if outcome == APPLIED:
-                watch(fixed.params, total, x, stale, work.scratch, seen, i)
-                if mark < marks.size and marks[mark] == n + 1:
-                    out = readings[mark]
-                    measure(fixed.params, fixed.optimum, n + 1, total, fresh, work.scratch, out)
-                    mark += 1
+            watch(fixed.params, total, x, stale, work.scratch, seen, i)
+            if outcome == APPLIED and mark < marks.size and marks[mark] == n + 1:
+                out = readings[mark]
+                measure(fixed.params, fixed.optimum, n + 1, total, fresh, work.scratch, out)
+                mark += 1
     return rows.size, APPLIED
 
 

@@ -1,0 +1,174 @@
+"""The charts of how runs converge: as recorded, over an ensemble, and in the plane."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..optim.jit import Array
+from ..optim.model import Model
+from .charts import Axis, Band, Chart, Contours, Layer, Line, Math, Panel, Points
+from .subject import Subject
+
+UPDATES = Axis(Math("update $n$"), "count")
+DISTANCE = Math(r"$\Vert X_n - x^* \Vert$")
+NORM2 = Math(r"$\Vert \nabla f(X_n) \Vert^2$")
+_GRID = 161
+
+
+class Curve(NamedTuple):
+    label: str
+    x: Array
+    y: Array
+
+
+def lines(subjects: Sequence[Subject], curves: Callable[[Subject], list[Curve]]) -> list[Layer]:
+    """Of one run, each curve has a colour. Of several, each run has, and later curves are dashed."""
+    layers: list[Layer] = []
+    for index, subject in enumerate(subjects):
+        for rank, (label, x, y) in enumerate(curves(subject)):
+            if not np.isfinite(x + y).any():
+                continue
+            if len(subjects) == 1:
+                layers.append(Line(x, y, "dashed" if rank else "solid", label=label, color=rank))
+            elif rank == 0:
+                series = f"{subject.name}: {label}" if label else ""
+                layers.append(Line(x, y, label=subject.name, series=series, color=index))
+            else:
+                series = f"{subject.name}: {label}"
+                layers.append(Line(x, y, "dotted", 1.0, series=series, color=index))
+                layers.append(Line([], [], "dotted", 1.0, label=f"{label} (dotted)", color="0.3"))
+    return layers
+
+
+def panel(x: Axis, label: str, layers: list[Layer], title: str = "") -> list[Panel]:
+    """None without layers. Its y is logarithmic, unless that would hide values or gain nothing."""
+    if not layers:
+        return []
+    y = np.concatenate([v for layer in layers for k, v in layer.numbers().items() if k != "x"])
+    y = y[np.isfinite(y) & (y != 0)]
+    # Rounding may put a converged f just below f*.
+    log = len(y) and y.min() > -1e-9 * y.max() and y.max() > 10 * np.abs(y).min()
+    return [Panel(x, Axis(label, "log" if log else "linear"), layers, title)]
+
+
+def value_axis(subjects: Sequence[Subject], point: str = "X_n") -> tuple[str, dict[Subject, float]]:
+    """The label of f, and what to subtract from each run's: f*, if all of them know it."""
+    known = all(subject.least is not None for subject in subjects)
+    shifts = {subject: (subject.least or 0.0) * known for subject in subjects}
+    return Math(f"$f({point}){' - f^*' * known}$"), shifts
+
+
+def convergence(subjects: Sequence[Subject]) -> Iterator[Chart]:
+    value, shifts = value_axis(subjects)
+    timed = [subject for subject in subjects if (subject.metrics["time"] > 0).any()]
+    virtual = {subject.run.config.simulated for subject in timed}
+    seconds = Axis("virtual seconds" if virtual == {True} else "seconds", "log")
+    panels = []
+    for name, label in (("value", value), ("distance", DISTANCE)):
+        for along, axis in [("n", UPDATES), *[("time", seconds)] * bool(timed)]:
+
+            def curves(subject: Subject, name: str = name, along: str = along) -> list[Curve]:
+                table, shift = subject.metrics, shifts[subject] * (name == "value")
+                x = table[along] if along == "n" or subject in timed else table["n"] * np.nan
+                return [
+                    Curve("last iterate", x, table[name] - shift),
+                    Curve("ergodic average", x, table[f"average_{name}"] - shift),
+                ]
+
+            panels += panel(axis, label, lines(subjects, curves))
+    caption = "The last iterate and the ergodic average, read at log-spaced counters."
+    if len(virtual) > 1:
+        caption += " Some of these runs count virtual seconds, and others real ones."
+    if any(subject.run.ensemble for subject in subjects):
+        caption += " An ensemble is shown here by its sample path."
+    if panels:
+        yield Chart("convergence", "Convergence", panels, caption, height=2.4)
+
+
+def bands(ensemble: dict[str, Array], name: str, shift: float = 0.0) -> list[Layer]:
+    """The range, the middle 90% and the mean of a measure over an ensemble's members."""
+    n = ensemble["n"]
+    at = {key: ensemble[f"{name}_{key}"] - shift for key in ("min", "q05", "mean", "q95", "max")}
+    return [
+        Band(n, at["min"], at["max"], label="min to max", color=0, opacity=0.16),
+        Band(n, at["q05"], at["q95"], label="5% to 95%", color=0, opacity=0.3),
+        Line(n, at["mean"], label="mean", color=0),
+    ]
+
+
+def ensembles(subjects: Sequence[Subject]) -> Iterator[Chart]:
+    for number, subject in enumerate(subjects, 1):
+        if not (table := subject.run.ensemble):
+            continue
+        (value, shifts), (average, _) = (value_axis([subject], p) for p in ("X_n", r"\bar{X}_n"))
+        panels = []
+        for name, label, title in (
+            ("value", value, "Last iterate"),
+            ("average_value", average, "Ergodic average"),
+            ("distance", DISTANCE, "Distance to the optimum"),
+            ("gradient_norm2", NORM2, "Gradient (the mean is Theorem 1)"),
+        ):
+            if np.isfinite(table[f"{name}_min"]).any():
+                shift, own = shifts[subject] * name.endswith("value"), subject.metrics
+                path = Line(own["n"], own[name] - shift, width=0.8, label="sample path", color=1)
+                panels += panel(UPDATES, label, [*bands(table, name, shift), path], title)
+        members = subject.run.members
+        assert members is not None
+        caption = f"{len(members):,} members, which differ in their "
+        caption += " and ".join(["noise", *subject.run.config.ensemble.redraw]) + "."
+        if (lost := np.sort(members["updates"][members["diverged"]])).size:
+            n = np.unique(np.append(table["n"], lost[[0, -1]] + 1))
+            count = Line(n, np.searchsorted(lost, n), steps=True, series="diverged", color=6)
+            title = f"{len(lost):,} of {len(members):,} members diverged"
+            panels.append(Panel(UPDATES, Axis("diverged so far", "whole"), [count], title))
+            caption += f" {title}; each is left out of the statistics from then on."
+        several = len(subjects) > 1
+        name, title = "ensemble" + f"-{number}" * several, f" of {subject.name}" * several
+        if panels:
+            yield Chart(name, f"Ensemble{title}", panels, caption, height=2.4)
+
+
+@np.errstate(all="ignore")
+def landscape(model: Model, points: Array) -> Contours:
+    """f in the plane, on a square around `points`. It is NaN outside the constraint set."""
+    low, high = points.min(axis=0).clip(-1e100, 1e100), points.max(axis=0).clip(-1e100, 1e100)
+    half = 0.65 * (high - low).max() or 1.0
+    x, y = (middle + np.linspace(-half, half, _GRID) for middle in (low + high) / 2)
+    step = 1 if model.objective.cheap else 4
+    x, y = x[::step], y[::step]
+    grid = np.dstack(np.meshgrid(x, y)).reshape(-1, 2).astype(model.dtype)
+    z = np.array([model.objective.value_at(point) for point in grid])
+    nearest = np.array([model.region.nearest(point) for point in grid])
+    z[np.abs(nearest - grid).max(axis=1) > half / _GRID] = np.nan
+    return Contours(x, y, z.reshape(len(y), len(x)), label=Math("$f$"), series="f")
+
+
+def paths(subjects: Sequence[Subject]) -> Iterator[Chart]:
+    panels = []
+    for subject in subjects:
+        model, found = subject.model, subject.diagnostics
+        if model is None or found is None or found.path is None:
+            continue
+        x, y = found.path.T
+        layers: list[Layer] = [Line(x, y, width=0.8, label="iterates", color=0)]
+        shown = [found.path]
+        if found.ode and found.ode.path is not None:
+            u, v = found.ode.path.T
+            layers.append(Line(u, v, "dashed", 1.1, label="mean-field ODE", color=1))
+        if model.optimum is not None:
+            shown.append(model.optimum[None])
+            layers.append(Points(*shown[1].T, "*", 11, label="optimum", color=4))
+        layers += [
+            Points(x[:1], y[:1], "o", 5.5, hollow=True, label="start", color=6),
+            Points(x[-1:], y[-1:], "o", 3.5, label="last", color=6),
+        ]
+        layers.insert(0, landscape(model, np.vstack(shown)))
+        title = subject.name * (len(subjects) > 1)
+        panels.append(Panel(Axis(Math("$x_1$")), Axis(Math("$x_2$")), layers, title, equal=True))
+    caption = (
+        "The iterates over the contours of f, which are drawn inside the constraint set only. A "
+        "long path is thinned to the points that reach furthest in each of its stretches."
+    )
+    if panels:
+        yield Chart("path", "The path", panels, caption, height=3.6 if len(panels) == 1 else 2.8)

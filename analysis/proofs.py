@@ -1,0 +1,104 @@
+"""The charts of the quantities in the paper's proofs."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .charts import Axis, Chart, Math, Panel
+from .curves import NORM2, UPDATES, Curve, lines, panel, value_axis
+from .subject import Subject
+
+_TIME = Math(r"time $t = \alpha_1 + \cdots + \alpha_n$")
+
+
+def _along(subjects: Sequence[Subject], title: str, label: str, **named: str) -> list[Panel]:
+    """Columns of the diagnostics against n, each with its name in the legend."""
+
+    def curves(subject: Subject) -> list[Curve]:
+        table = subject.diagnostics
+        return [Curve(text, table["n"], table[name]) for name, text in named.items() if table]
+
+    return panel(UPDATES, label, lines(subjects, curves), title)
+
+
+def _gradients(subject: Subject) -> list[Curve]:
+    recorded, found = subject.metrics, subject.diagnostics
+    constrained = found and subject.model and subject.model.region.compact is not False
+    curves = [Curve("gradient" if constrained else "", recorded["n"], recorded["gradient_norm2"])]
+    if found and constrained:
+        curves.append(Curve("projected gradient", found["n"], found["projected_gradient_norm2"]))
+    return curves
+
+
+def descent(subjects: Sequence[Subject]) -> Iterator[Chart]:
+    weighted = Math(r"$\sum_{k<n}\, \alpha_{k+1} \Vert \nabla f(X_k) \Vert^2$")
+    parts = {
+        "Theorem 1 takes the mean of the squared gradient to 0.": panel(
+            UPDATES, NORM2, lines(subjects, _gradients), "Gradient"
+        ),
+        "Lemma 1 bounds the mean of the weighted sum, which should level off.": _along(
+            subjects, "Weighted sum (Lemma 1)", weighted, weighted_sum=""
+        ),
+        "The energy bounds the squared distance to the optimum, and exceeds it while Y is outside "
+        "the set.": _along(subjects, "Energy (Definition 1)", Math("$E(Y_n)$"), energy=""),
+        "The step is the one that the method took at that update.": _along(
+            subjects, "Step taken", Math(r"$\alpha_n$"), step=""
+        ),
+    }
+    if panels := [each for part in parts.values() for each in part]:
+        caption = " ".join(text for text, part in parts.items() if part)
+        yield Chart("descent", "Descent", panels, caption, height=2.4)
+
+
+def staleness(subjects: Sequence[Subject]) -> Iterator[Chart]:
+    error = Math(r"$\Vert \nabla f(X_s) - \nabla f(X_n) \Vert$")
+    mass = Math(r"$\alpha_{s+1} + \cdots + \alpha_n$")
+    title = Math(r"Delay error $\Vert B_n \Vert$")
+    panels = _along(subjects, title, error, delay_error_max="largest", delay_error_mean="mean")
+    panels += _along(subjects, "Step mass", mass, step_mass_max="largest", step_mass_mean="mean")
+    caption = (
+        "How wrong a gradient had become by the time it arrived, and the steps that were taken "
+        "while it was away. The proofs need both to vanish. Each point covers every gradient used "
+        "since the point before it."
+    )
+    if panels and any(subject.delays["delay_max"] for subject in subjects):
+        yield Chart("staleness", "What the delays cost", panels, caption)
+
+
+def mean_field(subjects: Sequence[Subject]) -> Iterator[Chart]:
+    solved = {s: s.diagnostics.ode for s in subjects if s.diagnostics and s.diagnostics.ode}
+    if not solved:
+        return
+    value, shifts = value_axis(list(solved), "x")
+
+    def values(subject: Subject) -> list[Curve]:
+        table = solved[subject].columns if subject in solved else {}
+        names = {"value": "iterates", "flow_value": "ODE"} if table else {}
+        return [
+            Curve(text, table["t"], table[key] - shifts[subject]) for key, text in names.items()
+        ]
+
+    def gaps(subject: Subject) -> list[Curve]:
+        if subject not in solved:
+            return []
+        table = solved[subject].columns
+        starts = np.isfinite(table["window_gap"])
+        return [
+            Curve("over a window", table["t"][starts], table["window_gap"][starts]),
+            Curve("since the start", table["t"], table["flow_gap"]),
+        ]
+
+    panels = panel(Axis(_TIME), value, lines(subjects, values), "Value")
+    gap = "distance from the ODE"
+    panels += panel(Axis(_TIME), gap, lines(subjects, gaps), "Gap (Definition 2)")
+    if len(subjects) == 1:
+        for each in panels:
+            each.legend = "best"
+    windows = ", ".join(f"{ode.window:.3g}" for ode in solved.values())
+    caption = (
+        "The run beside the solution of dy/dt = −∇f(project(y)) from the same start. Over a window, "
+        "the ODE starts again from the run's Y at time t, and the gap is the largest distance "
+        f"between the two in the next T = {windows}. Lemma 6 takes that gap to 0."
+    )
+    if panels:
+        yield Chart("mean-field", "The mean-field ODE", panels, caption)
