@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.text import Text
 
-from ..terminal.text import clean
+from ..text import clean
 from .charts import Axis, Band, Chart, Contours, Layer, Line, Math, Panel, Points, Spans
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Past them, the dashes change.
