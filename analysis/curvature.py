@@ -32,10 +32,8 @@ class Probe:
         self._draw = sampler(model.objective, 0.0, self._key)
         self.start = model.region.nearest(np.array(model.start(model.member), np.float64))
         self.requests = 1
-        self.repeats = self.random = True
-        if model.objective.stochastic is None:
-            self.random = False
-        else:
+        self.repeats, self.random = True, False
+        if model.objective.stochastic is not None:
             first, again, other = (self.sampled(self.start, draw) for draw in (0, 0, 1))
             self.repeats = not length(first - again) > 1e-4 * length(first)
             self.random = not np.array_equal(first, other)
@@ -54,6 +52,16 @@ class Probe:
         """∇f(x), or NaN where the problem does not give it."""
         g = self.model.objective.gradient_at(x.astype(self.model.dtype, copy=False))
         return g.astype(np.float64, copy=False)
+
+    def estimate(self, x: Array, draws: int, first: int = 0) -> tuple[Array, Array]:
+        """The mean of some sampled gradients, and the variance of each coordinate of one."""
+        base = self.sampled(x, first)
+        mean, square = np.zeros((2, len(x)))
+        for draw in range(1, draws if self.random else 1):
+            deviation = self.sampled(x, first + draw) - base
+            mean += deviation / draws
+            square += deviation**2 / draws
+        return base + mean, np.maximum(square - mean**2, 0) * draws / (draws - 1)
 
     def direction(self, index: int) -> Array:
         """A fixed vector with independent coordinates, uniform in (-1, 1)."""

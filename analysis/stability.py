@@ -1,42 +1,41 @@
-"""The largest scale at which a run is stable, from its curvature and its delays.
+"""The largest scale at which a run is stable, and the scale of a config that gives none.
 
-What decides it is the step mass in flight: the sum of the steps of the gradients that have been
-asked for and not yet applied. It is all spent on what the run knew before now. A rare straggler
-adds one step to it, however late it is, and a backlog adds one for each request in the queue.
+Linear theory gives a first limit from the curvature and the step mass in flight. It is cautious
+where delays are spread out or the steps soon shrink, so short pilot runs then move it.
 """
 
+import dataclasses
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from ..optim import methods
 from ..optim.jit import Array
-from ..optim.model import Model
-from ..optim.rows import BUFFERED
+from ..optim.method import plain
+from ..optim.model import Model, sampler
+from ..optim.objective import Objective
+from ..optim.rows import APPLIED
+from ..optim.sets import Unconstrained
 from ..records.trace import Trace
 from ..spec.config import Config
 from .curvature import Probe, curvature, length
+from .flight import Outline, batch, damping, flight
 
-MARGIN = 0.6  # the share of the estimated limit that "auto" takes
+_LINEAR_SHARE, _PILOT_SHARE = 0.6, 0.3  # of each limit; "auto" takes the larger result
 _MOST_REQUESTS = 8
-_FASTEST = 1e5  # updates a second, where a real run's budget is in seconds
+_PILOT_BLOCKS = 1000
+_PILOT_DIM = 5000  # above this, or where f is costly, pilots solve ½Lx² in place of f
+_DOUBLINGS = 7
 
 
 class Stability(NamedTuple):
     curvature: float
-    in_flight: float  # the step mass, at scale 1, where the limit is tightest
+    in_flight: float  # the step mass at scale 1, where it strains the run most
     counter: int  # where that is
-    limit: float  # the largest stable scale
+    linear: float  # the largest scale that is stable by linear theory
+    limit: float  # the largest stable scale, by the pilots
+    quiet: float  # the largest scale at which noise lets the run end nearer than it began
     auto: float
-
-
-class _Flight(NamedTuple):
-    """By counter: the step of one update, and the mass in flight, which includes it."""
-
-    n: Array
-    step: Array
-    mass: Array
 
 
 def auto_scale(config: Config, model: Model, trace: Trace | None) -> float:
@@ -46,108 +45,109 @@ def auto_scale(config: Config, model: Model, trace: Trace | None) -> float:
 
 def stability(config: Config, model: Model, trace: Trace | None = None) -> Stability:
     """`model.steps` must be for scale 1. Without a trace, the delays are the configured ones."""
-    flight = _recorded(model, trace) if trace and trace.updates else _expected(config, model)
-    step = np.maximum(flight.step, 1e-300)
-    delay, momentum = np.maximum(flight.mass / step - 1, 0), model.method.momentum
-    # On ½Lx², a constant step α and delay τ are stable exactly when αL < 2·sin(π/(4τ + 2)).
-    strain = step * (0.5 / np.sin(np.pi / (4 * delay + 2)) + delay * momentum / (1 - momentum))
+    course = flight(config, model, trace)
+    strain = course.strain(model.method.momentum)
     worst = int(strain.argmax())
     # The gradients in flight act as one large minibatch, which is flatter than a small one.
-    together = round((delay[worst] + 1) * _batch(model))
+    together = round(course.count[worst] * batch(model))
     probe = Probe(model, max(1, min(together, _MOST_REQUESTS, 2_000_000 // model.dim)))
-    bend = curvature(probe)
-    limit = 1 / (bend * strain[worst])
-    scale = min(MARGIN * limit, _noise_limit(probe, bend, step[-1]))
-    # Two digits are all that the estimate has, and they are the same on every processor.
-    auto = float(f"{scale:.2g}") if flight.step.any() else 1.0
-    return Stability(bend, float(flight.mass[worst]), int(flight.n[worst]), float(limit), auto)
+    bend, mass, counter = curvature(probe), float(course.mass[worst]), int(course.n[worst])
+    if not course.steps.any():
+        return Stability(bend, mass, counter, math.inf, math.inf, math.inf, 1.0)
+    linear = 1 / float(bend * strain[worst])
+    outline = course.outline(_PILOT_BLOCKS)
+    # A pilot that ends before the strain peaks vouches for less.
+    share = float(strain[course.n <= outline.n[-1]].max() / strain[worst])
+    direct = model.objective.cheap and model.dim <= _PILOT_DIM
+    pilot = _Pilot(model if direct else _parabola(model, bend), outline)
+    limit = share * pilot.limit(linear / share) if share > 1e-9 else linear
+    quiet = _noise_limit(probe, bend, float(course.steps[-1]))
+    scale = min(max(_LINEAR_SHARE * min(linear, limit), _PILOT_SHARE * limit), quiet / 4)
+    # Two digits are all that the estimate has, and they hide the rounding of one processor.
+    return Stability(bend, mass, counter, linear, limit, quiet, float(f"{scale:.2g}"))
 
 
 def _noise_limit(probe: Probe, bend: float, last_step: float) -> float:
     """The scale above which noise would leave the last iterate about as far out as the start."""
     model = probe.model
-    variance = model.dim * model.sigma**2 / _batch(model) / (1 - model.method.momentum)
+    spread = last_step * model.dim * model.sigma**2 / batch(model) / (1 - model.method.momentum)
     away = 0.0 if model.optimum is None else length(probe.start - model.optimum)
-    reach = max(away, length(probe.start), 1.0)
-    return bend * reach**2 / 4 / variance / float(last_step) if variance else math.inf
+    return bend * max(away, length(probe.start), 1.0) ** 2 / spread if spread else math.inf
 
 
-def _batch(model: Model) -> int:
-    method = model.method
-    return method.constant(model.workers) if isinstance(method, methods.Buffered) else 1
+def _parabola(model: Model, bend: float) -> Model:
+    def gradient(_: None, x: Array, g: Array) -> None:
+        g[0] = bend * x[0]
+
+    return dataclasses.replace(
+        model,
+        objective=Objective(1, None, lambda _, x: abs(x[0]) * abs(x[0]), gradient),
+        region=Unconstrained().region(1),
+        method=model.method.model_copy(update={"clip": None}),
+        start=lambda member: np.ones(1),
+        optimum=np.zeros(1),
+    )
 
 
-def _damping(model: Model, delay: Array) -> Array:
-    """The share of the scheduled step that the method gives to gradients this late."""
-    if isinstance(model.method, methods.DelayAdaptive):
-        return model.workers / np.maximum(model.workers, delay)
-    if isinstance(model.method, methods.StalenessScaled):
-        return 1 / np.maximum(1, delay)
-    if isinstance(model.method, methods.Buffered):
-        return 1 / np.sqrt(1 + delay)
-    return np.ones(len(delay))
+class _Pilot:
+    """Noise-free runs along an outline. The method's damping is folded into the steps."""
 
+    def __init__(self, model: Model, outline: Outline) -> None:
+        sizes, delays = np.diff(outline.n), (outline.n[:-1] + outline.n[1:] - 1) // 2 - outline.s
+        # Momentum that fades within a block is only a longer step.
+        momentum = model.method.momentum
+        kept = momentum ** float(np.median(sizes))
+        self._steps = outline.steps * damping(model, delays) * (1 - kept) / (1 - momentum)
+        stale = np.interp(outline.s, outline.n, np.arange(len(outline.n))).round().astype(int)
+        self._stale = np.minimum(stale, np.arange(len(stale))).tolist()
+        method = model.method.model_copy(update={"momentum": kept})
+        self._model = dataclasses.replace(model, method=method, rule=plain)
+        self._draw = sampler(model.objective, 0.0, model.key)
+        self._path = np.empty((len(sizes) + 1, model.dim), model.dtype)
+        self._path[0] = self._model.initial().x
+        self._first, self._furthest = model.glance(self._path[0])
+        self._least = None if model.optimum is None else model.objective.value_at(model.optimum)
 
-def _counters(updates: int) -> Array:
-    return np.unique(np.geomspace(1, updates, 2 + int(16 * math.log10(updates))).round()) - 1
+    def limit(self, guess: float) -> float:
+        """The end of the range of stable scales, to within √2, or the guess if there is none."""
+        if self._furthest is not None:
+            # Descent itself may lead away from the optimum, and that is no fault of the scale.
+            self._run(guess / 4)
+            self._furthest = max(self._furthest, 1.1 * self._distance())
+        good = next((guess / 2**k for k in range(4) if self._is_stable(guess / 2**k)), None)
+        if good is None:
+            return guess
+        while guess <= good < guess * 2**_DOUBLINGS and self._is_stable(2 * good):
+            good *= 2
+        return good * math.sqrt(2) if self._is_stable(good * math.sqrt(2)) else good
 
+    def _distance(self) -> float:
+        return self._model.glance(self._path[-1])[1] or 0.0
 
-def _steps_at(model: Model, n: Array) -> Array:
-    return np.concatenate([model.steps(int(k), int(k) + 1) for k in n])
+    def _is_stable(self, scale: float) -> bool:
+        """It never goes far uphill, and it settles below its start and no further from x*."""
+        values = self._run(scale)
+        if values is None or self._first is None:
+            return False
+        least = values.min() if self._least is None else self._least
+        return bool(
+            values.max() - least <= 4 * (self._first - least)
+            and values[-1 - len(values) // 4 :].max() < self._first
+            and self._distance() <= (self._furthest or math.inf)
+        )
 
-
-def _recorded(model: Model, trace: Trace) -> _Flight:
-    n = _counters(trace.updates)
-    steps, change = _steps_at(model, n), np.zeros(len(n) + 1)
-    for rows in trace.chunks():
-        used = rows["outcome"] <= BUFFERED
-        asked, applied = rows["s"][used], rows["n"][used]
-        weights = np.interp(applied, n, steps) * _damping(model, applied - asked) / _batch(model)
-        change += np.bincount(np.searchsorted(n, asked), weights, len(change))
-        change -= np.bincount(np.searchsorted(n, applied, "right"), weights, len(change))
-    mass = np.cumsum(change)[:-1]
-    return _Flight(n, np.minimum(steps, mass), mass)
-
-
-def _expected(config: Config, model: Model) -> _Flight:
-    updates = _horizon(config)
-    n = _counters(updates)
-    steps = _steps_at(model, n)
-    edges = np.append(n, updates)
-    means = np.append((steps[1:] + steps[:-1]) / 2, steps[-1])
-    total = np.append(0, np.cumsum(steps + means * (np.diff(edges) - 1)))
-    masses = [
-        (np.interp(n + count, edges, total) - total[:-1]) * _damping(model, count - 1)
-        for count in _counts(config, model, n, updates)
-    ]
-    mass = np.mean(masses, axis=0)
-    return _Flight(n, np.minimum(steps, mass), mass)
-
-
-def _horizon(config: Config) -> int:
-    rate = config.worker_count / config.gradient_seconds if config.simulated else _FASTEST
-    budgets = config.updates, config.gradients, config.seconds and min(config.seconds * rate, 1e15)
-    return math.ceil(min((budget for budget in budgets if budget), default=1e6))
-
-
-def _counts(config: Config, model: Model, n: Array, updates: int) -> list[Array]:
-    """How many updates are in flight at each counter, in each of some equally likely cases."""
-    if law := config.delays:
-        later = np.unique(np.geomspace(1, updates, 4096).round()) - 1
-        counts = []
-        for share in np.linspace(1 / 32, 31 / 32, 16) if law.law == "uniform" else [1.0]:
-            bound = np.minimum(law.scale * later**law.power, later)
-            whole = np.ceil(bound) if law.law == "fixed" else (share * (bound // 1 + 1)) // 1
-            asked = np.maximum.accumulate(later - whole)
-            following = np.minimum(np.searchsorted(asked, n, "right"), len(later) - 1)
-            delay = np.where(asked[following] > n, whole[following - 1], updates - 1 - n)
-            counts.append(1 + delay)
-        return counts
-    method, count = model.method, np.full(len(n), float(model.workers))
-    if config.backlog:
-        count += config.backlog.scale * n**config.backlog.power
-    if isinstance(method, methods.Rennala | methods.Synchronous):
-        count[:] = 1
-    elif isinstance(method, methods.Ringmaster):
-        count = np.minimum(count, method.threshold or model.workers)
-    return [np.clip(count / _batch(model), 1, updates - n)]
+    @np.errstate(all="ignore")
+    def _run(self, scale: float) -> Array | None:
+        """f after each block, unless the pilot diverges."""
+        model, path, values = self._model, self._path, []
+        state, g, fixed = model.initial(), np.empty_like(path[0]), model.fixed
+        for n, (s, step) in enumerate(zip(self._stale, scale * self._steps, strict=True)):
+            self._draw(path[s], g, n, 0)
+            outcome = model.update(
+                fixed.bounds, fixed.options, state.vectors, state.total,
+                path[n], path[n + 1], path[s], g, APPLIED, n, n - s, 0, 0.0, step,
+            )  # fmt: skip
+            if outcome != APPLIED:
+                return None
+            values.append(model.objective.value_at(path[n + 1]))
+        return np.array(values)

@@ -3,10 +3,13 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from ..optim.model import Model, sha256
 from ..optim.rows import READING
 from ..records.run import Run
 from .delays import describe_delays
+from .endings import examine
 
 
 def summarize(
@@ -30,6 +33,7 @@ def summarize(
         "offset": config.step.offset,
         "auto": run.manifest.auto,
         **describe_delays(config, run.manifest, run.trace),
+        "ending": None,
         "notes": [],
         **facts,
         "folder": None if run.folder is None else str(run.folder),
@@ -43,6 +47,9 @@ def summarize(
             f"Every pending gradient was being held back {summary['early_releases']:,} times, so "
             "the one due first was released early. Those delays are shorter than the lag.",
         ]
+    if model and status == "finished":
+        summary["ending"], notes = examine(run, model)
+        summary["notes"] = [*summary["notes"], *notes]
     return plain(summary)
 
 
@@ -52,5 +59,6 @@ def plain(value: Any) -> Any:
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    value = value.item() if hasattr(value, "item") else value
+    if hasattr(value, "tolist"):
+        return value.tolist() if np.ndim(value) and np.isfinite(value).all() else plain(value.tolist())
     return None if isinstance(value, float) and not math.isfinite(value) else value
