@@ -5,6 +5,7 @@ than its start.
 """
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..records.run import Run
 from ..spec.assembly import step_sizes
 from ..text import number
 from .curvature import Probe, length
+from .stability import Stability, stability
 
 _WORSE = 1.05  # times the distance at the start
 _DRAWS = 16
@@ -30,8 +32,9 @@ def examine(run: Run, model: Model) -> tuple[dict[str, Any] | None, list[str]]:
     """
     try:
         with np.errstate(all="ignore"):
-            symptoms = _Last(run, model).symptoms()
-            cause, why = _cause(run, model, symptoms) if symptoms else (None, "")
+            last = _Last(run, model)
+            symptoms = last.symptoms()
+            cause, why = _cause(run, model, last.limits, symptoms) if symptoms else (None, "")
     except (InputError, RunError):
         return None, []
     ending: dict[str, Any] = {"symptoms": list(symptoms), "cause": cause}
@@ -51,10 +54,16 @@ class _Last:
     """The end of a run. Gradients are computed only where the readings leave a doubt."""
 
     def __init__(self, run: Run, model: Model) -> None:
-        self._model, self._x = model, run.x.astype(np.float64, copy=False)
+        self._run, self._model, self._x = run, model, run.x.astype(np.float64, copy=False)
         self._read = dict(zip(READING, run.readings.T, strict=True))
         self._start = model.region.nearest(np.array(run.start, np.float64))
         self._tail = slice(-max(4, int((self._read["n"] > self._read["n"][-1] / 4).sum())), None)
+
+    @functools.cached_property
+    def limits(self) -> Stability:
+        config = self._run.config.with_step(scale=1.0)
+        unit = dataclasses.replace(self._model, steps=step_sizes(config.step))
+        return stability(config, unit, self._run.trace)
 
     def symptoms(self) -> dict[str, str]:
         value, distance = self._read["value"], self._read["distance"]
@@ -106,7 +115,7 @@ class _Last:
         half = len(series) // 2
         if len(read["n"]) < 8 or not rises[len(rises) // 3 :].any():
             return False
-        if np.ptp(series[half - 1 :]) < np.ptp(series[: half + 1]) / 4:
+        if series[half:].max() - series.min() < 0.5 * np.ptp(series):
             return False  # it is dying down
         probe = Probe(model)
         g, variance = probe.estimate(self._x, _DRAWS)
@@ -116,15 +125,14 @@ class _Last:
             slope = np.fmax(slope, np.median(read["gradient_norm2"][self._tail]))
         noise = (variance.sum() + model.dim * model.sigma**2) / (1 - model.method.momentum)
         first = length(self._allowed(-probe.sampled(self._start), self._start)) ** 2
-        return bool(slope > 9 * noise + 1e-4 * first + 1e-4 * length(down + g) ** 2)
+        if not slope > 9 * noise + 1e-4 * first + 1e-4 * length(down + g) ** 2:
+            return False
+        # Very late gradients keep up a slight swing at any useful scale.
+        return slope > 0.03 * first or float(self._run.config.step.scale) > self.limits.limit / 2
 
 
-def _cause(run: Run, model: Model, symptoms: dict[str, str]) -> tuple[str, str]:
-    from .stability import stability
-
-    config, scale = run.config, float(run.config.step.scale)
-    unit = dataclasses.replace(model, steps=step_sizes(config.with_step(scale=1.0).step))
-    found = stability(config, unit, run.trace)
+def _cause(run: Run, model: Model, found: Stability, symptoms: dict[str, str]) -> tuple[str, str]:
+    scale = float(run.config.step.scale)
     better = f"try step.scale = {found.auto if found.auto < scale / 1.5 else scale / 3:.2g}"
     if scale > min(found.linear, found.limit):
         why = (
@@ -144,10 +152,13 @@ def _cause(run: Run, model: Model, symptoms: dict[str, str]) -> tuple[str, str]:
             'yet to come back; start inside it, or set method.projection = "eager"'
         )
     if scale < found.linear / 100 and list(symptoms) == ["boundary"] and _barely_moved(run):
-        return "small-steps", f"the steps are too small to leave it; try step.scale = {found.auto:g}"
-    if "higher" in symptoms or "oscillating" in symptoms or run.readings[-1, 1] > run.readings[0, 1]:
+        return (
+            "small-steps",
+            f"the steps are too small to leave it; try step.scale = {found.auto:g}",
+        )
+    if "oscillating" in symptoms or run.readings[-1, 1] > run.readings[0, 1]:
         return "unexplained", (
-            "noise, a late gradient or a wrong one, since the steps look stable; "
+            "noise, very late gradients or wrong ones, since the steps look stable; "
             "`dasgd check` tests the gradient"
         )
     return "landscape", (

@@ -56,7 +56,9 @@ class Flight:
         edges, updates = [0], int(self.n[-1]) + 1
         while edges[-1] < updates and len(edges) <= blocks:
             size = int(np.interp(edges[-1], self.n, self.count)) // _BLOCKS_PER_DELAY
-            edges.append(min(edges[-1] + max(1, min(size, edges[-1] // 4, updates // 200)), updates))
+            edges.append(
+                min(edges[-1] + max(1, min(size, edges[-1] // 4, updates // 200)), updates)
+            )
         n = np.array(edges)
         middle = (n[:-1] + n[1:] - 1) // 2
         steps = np.interp(middle, self.n, self.steps) * np.diff(n)

@@ -86,11 +86,15 @@ def _parabola(model: Model, bend: float) -> Model:
         method=model.method.model_copy(update={"clip": None}),
         start=lambda member: np.ones(1),
         optimum=np.zeros(1),
+        sigma=0.1 * bend,
     )
 
 
 class _Pilot:
-    """Noise-free runs along an outline. The method's damping is folded into the steps."""
+    """Runs along an outline. The method's damping is folded into the steps.
+
+    They need the noise: a smooth start can die away before it has stirred an unstable swing.
+    """
 
     def __init__(self, model: Model, outline: Outline) -> None:
         sizes, delays = np.diff(outline.n), (outline.n[:-1] + outline.n[1:] - 1) // 2 - outline.s
@@ -102,7 +106,11 @@ class _Pilot:
         self._stale = np.minimum(stale, np.arange(len(stale))).tolist()
         method = model.method.model_copy(update={"momentum": kept})
         self._model = dataclasses.replace(model, method=method, rule=plain)
-        self._draw = sampler(model.objective, 0.0, model.key)
+        draws = {
+            size: sampler(model.objective, model.sigma / math.sqrt(size * batch(model)), model.key)
+            for size in set(sizes.tolist())
+        }
+        self._draws = [draws[size] for size in sizes.tolist()]
         self._path = np.empty((len(sizes) + 1, model.dim), model.dtype)
         self._path[0] = self._model.initial().x
         self._first, self._furthest = model.glance(self._path[0])
@@ -142,7 +150,7 @@ class _Pilot:
         model, path, values = self._model, self._path, []
         state, g, fixed = model.initial(), np.empty_like(path[0]), model.fixed
         for n, (s, step) in enumerate(zip(self._stale, scale * self._steps, strict=True)):
-            self._draw(path[s], g, n, 0)
+            self._draws[n](path[s], g, n, 0)
             outcome = model.update(
                 fixed.bounds, fixed.options, state.vectors, state.total,
                 path[n], path[n + 1], path[s], g, APPLIED, n, n - s, 0, 0.0, step,

@@ -60,5 +60,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if hasattr(value, "tolist"):
-        return value.tolist() if np.ndim(value) and np.isfinite(value).all() else plain(value.tolist())
+        return (
+            value.tolist() if np.ndim(value) and np.isfinite(value).all() else plain(value.tolist())
+        )
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -11,7 +11,14 @@ from ..text import number
 from .curvature import Gradient, Probe, length
 
 THEOREMS = {
-    "theorem1": ("method", "iid", "schedule", "unconstrained", "bounded_gradients", "bounded_below"),
+    "theorem1": (
+        "method",
+        "iid",
+        "schedule",
+        "unconstrained",
+        "bounded_gradients",
+        "bounded_below",
+    ),
     "theorem2": ("method", "noise_free", "schedule", "compact", "bounded_gradients", "coherent"),
     "theorem3": ("method", "iid", "schedule", "compact", "bounded_gradients", "coherent"),
 }
@@ -95,7 +102,9 @@ def _bounds(probe: Probe, gradient: Gradient) -> dict[str, Hypothesis]:
     for radius in _RADII:
         rays = (probe.direction(ray) for ray in range(_RAYS))
         far = (model.region.nearest(probe.start + v * (radius * size / length(v))) for v in rays)
-        pairs = [(length(gradient(x)), model.objective.value_at(x.astype(model.dtype))) for x in far]
+        pairs = [
+            (length(gradient(x)), model.objective.value_at(x.astype(model.dtype))) for x in far
+        ]
         slopes, values = np.array(pairs).T
         steepest.append(np.nan_to_num(slopes, nan=math.inf, posinf=math.inf).max())
         lowest.append(values.min())

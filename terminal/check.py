@@ -57,7 +57,9 @@ def _gradient(test: dict[str, Any]) -> str:
         return f"{title}: not checked, as {test['reason']}."
     if test["result"] == "agrees":
         within = f", to {test['resolution']:.1g} of its size" if test["resolution"] else ""
-        return f"{title}: agrees with finite differences in {test['directions']} directions{within}."
+        return (
+            f"{title}: agrees with finite differences in {test['directions']} directions{within}."
+        )
     index = test["coordinate"]
     where = "Along a random direction it" if index is None else f"Coordinate {index} (from 0)"
     return (
