@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+from helpers import small
+
+import dasgd
+
+BOWL = {"name": "quadratic", "spectrum": [1.0, 2.0]}
+
+
+def constant(scale):
+    return {"schedule": "constant", "scale": scale}
+
+
+def summary(**keys):
+    return dasgd.run(small(**keys)).summary
+
+
+def test_a_falling_value_does_not_hide_an_iterate_thrown_into_a_corner():
+    run = dasgd.run(small(step={"schedule": "1/(n log n)", "scale": 1.0, "offset": 1000}))
+    assert run.metrics["distance"][-1] > run.metrics["distance"][0]
+    assert np.isin(run.x, (0, 2)).any()
+    assert {"boundary", "further"} <= set(run.summary["ending"]["symptoms"])
+    assert run.summary["ending"]["cause"] == "large-steps"
+    (note,) = run.summary["notes"]
+    assert "stuck on the boundary" in note and "lazy projection" in note
+    assert dasgd.load(run.folder).summary["ending"] == run.summary["ending"]
+    advised = float(note.rstrip(".").rpartition("step.scale = ")[2])
+    assert not summary(step={"schedule": "1/(n log n)", "scale": advised, "offset": 1000})["notes"]
+
+
+def test_a_swing_that_neither_grows_nor_dies_is_oscillating():
+    # With αL = 2 the steep coordinate changes sign at each update, and f stays as it is.
+    found = summary(problem=BOWL, workers=1, step=constant(1.0), readings_per_decade=25)
+    assert found["ending"] == {"symptoms": ["oscillating"], "cause": "large-steps"}
+
+
+def test_a_run_that_grows_without_overflow_is_further():
+    found = summary(problem=BOWL, workers=6, step=constant(0.16))
+    assert found["status"] == "finished"
+    assert "further" in found["ending"]["symptoms"]
+
+
+def test_beales_trap_is_not_blamed_on_the_step():
+    problem = {"name": "beale", "start": [-3.0, 1.5]}
+    found = summary(problem=problem, step=constant(1e-4), updates=100_000, workers=1)
+    assert found["value"] == pytest.approx(0.797, abs=1e-3)
+    assert found["ending"] == {"symptoms": ["boundary", "further"], "cause": "landscape"}
+
+
+def test_noise_is_named_as_the_cause():
+    found = summary(problem=BOWL | {"noise": 100.0}, workers=1, step=constant(0.1))
+    assert found["ending"] == {"symptoms": ["further"], "cause": "noise"}
+
+
+def test_a_start_far_outside_is_named_as_the_cause():
+    problem = {"name": "rosenbrock", "dim": 10, "start": 1e4}
+    assert summary(problem=problem)["ending"] == {"symptoms": ["boundary"], "cause": "outside-start"}
+
+
+class NoOptimum:
+    dim = 2
+    start = np.array([0.5, 0.5])
+
+    def value(self, x):
+        return float(np.sum(x**4))
+
+    def gradient(self, x, rng):
+        return 4 * x**3
+
+
+def test_a_problem_with_no_known_optimum_is_judged_by_its_value_and_gradient():
+    keys = {"problem": NoOptimum(), "constraint": {"set": "box", "low": -1, "high": 1}}
+    step = {"schedule": "1/n^p", "power": 3, "scale": 1000}
+    assert summary(**keys, step=step)["ending"]["symptoms"] == ["boundary", "higher"]
+    assert summary(**keys, step=constant(0.01))["ending"]["symptoms"] == []
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {},
+        {"updates": 3},
+        {"problem": BOWL, "step": constant(0.1)},
+        {"problem": BOWL, "step": constant(1e-20)},
+        {"problem": BOWL | {"noise": 1.0}, "step": constant(0.05)},
+        {"problem": BOWL | {"noise": 1.0, "start": 0.0}, "step": constant(0.05)},
+        {"problem": BOWL | {"noise": 0.3}, "step": constant(0.01), "method": {"momentum": 0.8}},
+        *(
+            {
+                "problem": BOWL | {"noise": 0.3, "center": center},
+                "constraint": {"set": "box", "low": 0, "high": 2},
+                "step": constant(0.05),
+            }
+            for center in (0.0, [-1.0, 0.0], [3.0, 1.0])
+        ),
+    ],
+    ids=str,
+)
+def test_a_good_run_raises_no_alarm(keys):
+    for seed in range(4):
+        found = summary(**keys, seed=seed)
+        assert (found["ending"], found["notes"]) == ({"symptoms": [], "cause": None}, [])
+
+
+def test_an_ensemble_counts_its_members_that_ended_further_away():
+    run = dasgd.run(small(problem=BOWL | {"noise": 5.0}, workers=1, step=constant(0.1)), runs=40)
+    further = np.count_nonzero(run.members["distance"] > 1.05 * np.sqrt(2))
+    assert 0 < further == run.summary["ending"]["members_further"] < 40
+    assert f"{further} of the 40 members" in run.summary["notes"][-1]
