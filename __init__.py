@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from dasgd.api.diagnosing import diagnose as diagnose
     from dasgd.api.diagnosing import mean_field as mean_field
+    from dasgd.api.checking import check as check
     from dasgd.api.opening import export as export
     from dasgd.api.opening import load as load
     from dasgd.api.replaying import replay as replay
@@ -34,6 +35,7 @@ _HOMES = {
     "RunError": "errors",
     "Update": "optim.rules",
     "diagnose": "api.diagnosing",
+    "check": "api.checking",
     "export": "api.opening",
     "figures": "api.reporting",
     "load": "api.opening",

@@ -46,9 +46,10 @@ def minimiser(probe: Probe, gradient: Gradient, bend: float) -> Array | None:
     def slope(x: Array) -> float:
         return length(x - model.region.nearest(x - gradient(x) / bend))
 
-    x, deadline = probe.start, time.monotonic() + _SECONDS
-    for x, _ in itertools.islice(_descent(value, gradient, model.region.nearest, x), 2000):  # noqa: B007
-        if time.monotonic() > deadline:
+    deadline = time.monotonic() + _SECONDS
+    for turn, (lower, _) in enumerate(_descent(value, gradient, model.region.nearest, probe.start)):
+        x = lower
+        if turn > 2000 or time.monotonic() > deadline:
             break
     return x if slope(x) <= 1e-3 * slope(probe.start) else None
 

@@ -12,6 +12,7 @@ from ..optim.noise import Stream, make_key, uniforms
 
 Gradient = Callable[[Array], Array]
 
+_ROUNDS = 64
 _WORK = 8e6  # coordinates visited by the descent, which keeps start-up short at any dimension
 _FIRST_REQUEST = 2**40  # past those of any run
 
@@ -77,13 +78,13 @@ def curvature(probe: Probe, exact: bool = False) -> float:
     It is an estimate from below of the Lipschitz constant on the part of the set that matters.
     """
     model, x = probe.model, probe.start
-    size = max(1.0, float(np.abs(x).max()))
-    # A network's gradient jumps at its kinks, and one that cannot be repeated jumps everywhere.
-    width = 1.0 if not probe.repeats else 1e-3 if model.objective.cheap else 1e-2
-    power = _PowerIteration(probe, width * size * model.dim**0.25)
-    rounds = 64 if model.objective.cheap else max(8, 24 // probe.requests)
-    y, found, stride, slope = x, 0.0, size, 0.0
-    for turn in range(max(3, min(rounds, int(_WORK / (2 * model.dim))))):
+    size, power = _size(x), _PowerIteration(probe)
+    least = _ROUNDS if model.objective.cheap else max(8, 16 // probe.requests)
+    y, found, stride, slope, history = x, 0.0, size, 0.0, [0.0] * 4
+    for turn in range(max(3, min(_ROUNDS, int(_WORK / (2 * model.dim))))):
+        if turn >= least and found < 1.5 * history[-4]:
+            break
+        history.append(found)
         gradient = probe.exact if exact else functools.partial(probe.sampled, draw=turn)
         g = gradient(x)
         if not math.isfinite(steepness := length(g)):
@@ -104,6 +105,10 @@ def curvature(probe: Probe, exact: bool = False) -> float:
     return found if found * size > 1e-9 * slope else slope / size or 1.0
 
 
+def _size(x: Array) -> float:
+    return max(1.0, float(np.abs(x).max()))
+
+
 def _finite(value: float) -> float:
     return value if math.isfinite(value) else 0.0
 
@@ -111,12 +116,14 @@ def _finite(value: float) -> float:
 class _PowerIteration:
     """Finds the Hessian's leading direction by differences of gradients at points of the set."""
 
-    def __init__(self, probe: Probe, radius: float) -> None:
-        self._probe, self.radius, self._restarts = probe, radius, 0
-        self._direction = probe.direction(0)
+    def __init__(self, probe: Probe) -> None:
+        self._probe, self._direction, self._restarts = probe, probe.direction(0), 0
+        # A network's gradient jumps at its kinks, and one that cannot be repeated jumps everywhere.
+        width = 1.0 if not probe.repeats else 1e-3 if probe.model.objective.cheap else 1e-2
+        self._width = self.radius = width * probe.model.dim**0.25
 
     def at(self, gradient: Gradient, x: Array, g: Array, steps: int) -> float:
-        largest = 0.0
+        largest, self.radius = 0.0, self._width * _size(x)
         for _ in range(steps):
             shift = self._direction * (self.radius / length(self._direction))
             near = self._probe.model.region.nearest(x + shift)

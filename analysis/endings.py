@@ -128,13 +128,14 @@ class _Last:
         if not slope > 9 * noise + 1e-4 * first + 1e-4 * length(down + g) ** 2:
             return False
         # Very late gradients keep up a slight swing at any useful scale.
-        return slope > 0.03 * first or float(self._run.config.step.scale) > self.limits.limit / 2
+        scale = float(self._run.config.step.scale)
+        return bool(slope > 0.03 * first or scale > self.limits.limit / 2)
 
 
 def _cause(run: Run, model: Model, found: Stability, symptoms: dict[str, str]) -> tuple[str, str]:
     scale = float(run.config.step.scale)
     better = f"try step.scale = {found.auto if found.auto < scale / 1.5 else scale / 3:.2g}"
-    if scale > min(found.linear, found.limit):
+    if scale > 0.9 * min(found.linear, found.limit):
         why = (
             f"the steps are too large for these delays. L is about {number(found.curvature, 2)}, "
             f"and L times the step mass in flight reaches "

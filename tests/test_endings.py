@@ -1,8 +1,7 @@
+import dasgd
 import numpy as np
 import pytest
 from helpers import small
-
-import dasgd
 
 BOWL = {"name": "quadratic", "spectrum": [1.0, 2.0]}
 
@@ -42,7 +41,7 @@ def test_a_run_that_grows_without_overflow_is_further():
 
 def test_beales_trap_is_not_blamed_on_the_step():
     problem = {"name": "beale", "start": [-3.0, 1.5]}
-    found = summary(problem=problem, step=constant(1e-4), updates=100_000, workers=1)
+    found = summary(problem=problem, step=constant(1e-4), updates=10**6, delays={"scale": 0})
     assert found["value"] == pytest.approx(0.797, abs=1e-3)
     assert found["ending"] == {"symptoms": ["boundary", "further"], "cause": "landscape"}
 
@@ -54,7 +53,10 @@ def test_noise_is_named_as_the_cause():
 
 def test_a_start_far_outside_is_named_as_the_cause():
     problem = {"name": "rosenbrock", "dim": 10, "start": 1e4}
-    assert summary(problem=problem)["ending"] == {"symptoms": ["boundary"], "cause": "outside-start"}
+    assert summary(problem=problem)["ending"] == {
+        "symptoms": ["boundary"],
+        "cause": "outside-start",
+    }
 
 
 class NoOptimum:

@@ -1,11 +1,9 @@
 import dataclasses
 import math
 
+import dasgd
 import numpy as np
 import pytest
-from helpers import small
-
-import dasgd
 from dasgd.analysis.flight import flight
 from dasgd.analysis.stability import stability
 from dasgd.api.setup import set_up
@@ -14,6 +12,7 @@ from dasgd.engines.journal import marks_until
 from dasgd.engines.replay import Replay
 from dasgd.engines.synthetic import synthetic
 from dasgd.spec.assembly import step_sizes
+from helpers import small
 
 PROBLEMS = {
     "rosenbrock": {"dim": 30, "noise": 1.0},
@@ -141,7 +140,7 @@ class Flat:
 @pytest.mark.parametrize("problem", [OneRowAtATime(), Unrepeatable()], ids=type)
 def test_a_problem_with_only_a_random_gradient_converges(problem, workers):
     summary = dasgd.run(small(problem=problem, step={}, workers=workers)).summary
-    assert summary["distance"] < 0.1
+    assert summary["distance"] < 0.1 * math.sqrt(3)  # a tenth of the nearer start
     assert "step.scale" in summary["auto"]
 
 
