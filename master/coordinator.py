@@ -10,6 +10,7 @@ import heapq
 import math
 from collections.abc import Collection
 
+from ..errors import InputError
 from ..optim.method import Policy
 from ..optim.rows import APPLIED, CANCELLED, LOST, NON_FINITE, PENDING, Task, pack_row
 from ..spec.config import Config
@@ -49,6 +50,7 @@ class Coordinator:
         self._jobs = collections.defaultdict(int, origin.jobs)
         self._load: dict[int, int] = {}  # the pending requests of each active worker
         self._latest: dict[int, int] = {}  # each worker's newest request
+        self._oldest = origin.request  # no request before this one is pending
         self._lags: dict[int, Growth] = {}
         self._due: list[tuple[float, int]] = []  # when each lagging request may arrive
         self._held: dict[int, None] = {}
@@ -137,8 +139,8 @@ class Coordinator:
     # What a policy may do.
 
     def hold(self, worker: int) -> None:
+        self._steer()
         self._held[worker] = None
-        self.steered = True
 
     def release(self, worker: int | None = None) -> None:
         for one in list(self._held) if worker is None else self._held.keys() & {worker}:
@@ -148,13 +150,23 @@ class Coordinator:
 
     def restart(self, worker: int) -> None:
         if self._load.get(worker):
+            self._steer()
             self._drop(self.pending[self._latest[worker]], CANCELLED)
             self._ask(worker)
-            self.steered = True
 
     def restart_older(self, age: int) -> None:
-        while self.pending and self.n - (oldest := next(iter(self.pending.values())))[3] >= age:
-            self.restart(oldest[1])
+        # Not the dict's first item: finding that walks over every entry deleted before it.
+        while self._oldest < self.next_request:
+            if task := self.pending.get(self._oldest):
+                if self.n - task[3] < age:
+                    return
+                self.restart(task[1])
+            self._oldest += 1
+
+    def _steer(self) -> None:
+        if self._backlog:
+            raise InputError("backlog: needs a method that neither holds nor restarts workers")
+        self.steered = True
 
     def _ask(self, worker: int) -> None:
         request, hold = self.next_request, False

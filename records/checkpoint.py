@@ -22,6 +22,10 @@ class Checkpoint(NamedTuple):
 
 def save_checkpoint(writer: Writer, model: Model, state: State, stale: dict[int, Array]) -> None:
     """The trace must be written up to `state`."""
+    own = model.own_rule.saved() if model.own_rule else {}
+    if own is None:
+        (writer.folder / CHECKPOINT).unlink(missing_ok=True)
+        return
     iterates = stale | {state.n: state.x}
     arrays = {
         "place": np.array([writer.trace.rows, state.n]),
@@ -30,11 +34,7 @@ def save_checkpoint(writer: Writer, model: Model, state: State, stale: dict[int,
         "counters": np.array(list(iterates)),
         "iterates": np.array(list(iterates.values())),
     }
-    for name, value in model.own_rule.state.items() if model.own_rule else ():
-        array = np.asarray(value)
-        if not isinstance(name, str) or array.dtype.kind not in "biufc":
-            raise InputError(f"the method's state[{name!r}] must be a named array or number")
-        arrays[_RULE + name] = array
+    arrays |= {_RULE + name: array for name, array in own.items()}
     writer.sync(wait=True)
     writer.save_arrays(CHECKPOINT, arrays)
 
@@ -55,7 +55,7 @@ def load_checkpoint(folder: Path, model: Model, rows: int) -> Checkpoint:
     for fresh, saved in pairs:
         fresh[...] = saved
     state.n = n
-    for name, array in arrays.items():
-        if model.own_rule and name.startswith(_RULE):
-            model.own_rule.state[name.removeprefix(_RULE)] = array if array.ndim else array.item()
+    if model.own_rule:
+        own = {name: array for name, array in arrays.items() if name.startswith(_RULE)}
+        model.own_rule.restore({name.removeprefix(_RULE): array for name, array in own.items()})
     return Checkpoint(row, state, iterates)
