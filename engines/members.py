@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 import threadpoolctl
 
-from ..master.coordinator import Coordinator, Origin
-from ..master.learner import Learner
 from ..optim.jit import Array
 from ..optim.loops import Course
 from ..optim.model import Model
@@ -18,7 +16,6 @@ from ..optim.rows import NON_FINITE, READING
 from ..spec.assembly import assemble
 from ..spec.config import Config
 from . import virtual
-from .journal import Readings, marks
 from .replay import NO_COURSE, Plan, refuse_other_outcome
 from .synthetic import synthetic
 
@@ -123,19 +120,10 @@ def _simulate(
 ) -> None:
     """One member as a whole virtual run. On a budget of seconds it may end at any counter."""
     config, model = members.config.changed(member=member), dataclasses.replace(model, member=member)
-    state, taken = model.initial(), Readings(model)
-    coordinator = Coordinator(
-        config, model.own_rule or config.method.policy(model.workers), Origin()
-    )
-    learner = Learner(
-        model, state, coordinator, config.updates, marks(config, model.dim), taken.take
-    )
-    taken.take(state)
-    for _ in virtual.simulate(config, coordinator, learner.receive):
-        coordinator.rows.clear()
-    taken.take(state)
-    taken.complete()
-    own, wanted = taken.array(), np.append(0, members.marks)
+    live = virtual.Unrecorded(config, model)
+    for _ in live.chunks():
+        pass
+    state, own, wanted = live.state, live.readings(), np.append(0, members.marks)
     readings[0, np.isin(wanted, own[:, 0])] = own[np.isin(own[:, 0], wanted)]
-    endings[0] = (state.n, coordinator.diverged, *own[-1, 1:-1], 0)
+    endings[0] = (state.n, live.coordinator.diverged, *own[-1, 1:-1], 0)
     finals[0] = state.x

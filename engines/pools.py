@@ -16,6 +16,7 @@ from .resources import cores
 
 Item = TypeVar("Item")
 Submit = Callable[[Any], concurrent.futures.Future[Any]]
+Pool = tuple[Submit, int]  # and how many tasks it runs at once
 
 
 def each(
@@ -30,31 +31,45 @@ def each(
 ) -> Iterator[tuple[Item, Any]]:
     """Yield each item with `function(shared, item)`, as they finish, until `stop` is set.
 
-    `threads` says that the function releases the GIL. Few tasks are in flight at once, so memory
-    does not grow with their number.
+    `threads` says that the function releases the GIL.
     """
-    jobs = jobs or cores()
-    pool = _dask(function, shared, dask) if dask else _local(function, shared, threads, jobs)
-    with pool as (submit, width):
-        waiting, running = iter(items), dict[concurrent.futures.Future[Any], Item]()
-        while not stop.is_set():
+    with opened(function, shared, threads=threads, jobs=jobs, dask=dask) as pool:
+        yield from feed(pool, items, stop)
+
+
+def opened(
+    function: Callable[[Any, Any], Any],
+    shared: Any,
+    *,
+    threads: bool = False,
+    jobs: int | None = None,
+    dask: str | None = None,
+) -> contextlib.AbstractContextManager[Pool]:
+    """A pool that can be fed more than once."""
+    if dask:
+        return _dask(function, shared, dask)
+    return _local(function, shared, threads, jobs or cores())
+
+
+def feed(pool: Pool, items: Iterable[Item], stop: threading.Event) -> Iterator[tuple[Item, Any]]:
+    """Few tasks are in flight at once, so memory does not grow with their number."""
+    submit, width = pool
+    waiting, running = iter(items), dict[concurrent.futures.Future[Any], Item]()
+    while not stop.is_set():
+        try:
             for item in itertools.islice(waiting, 2 * width - len(running)):
                 running[submit(item)] = item
             if not running:
                 return
             done, _ = concurrent.futures.wait(running, 0.1, concurrent.futures.FIRST_COMPLETED)
             for future in done:
-                try:
-                    result = future.result()
-                except concurrent.futures.BrokenExecutor:
-                    raise RunError("a process of the pool was killed, perhaps for memory") from None
-                yield running.pop(future), result
+                yield running.pop(future), future.result()
+        except concurrent.futures.BrokenExecutor:
+            raise RunError("a process of the pool was killed, perhaps for memory") from None
 
 
 @contextlib.contextmanager
-def _local(
-    function: Callable[..., Any], shared: Any, threads: bool, jobs: int
-) -> Iterator[tuple[Submit, int]]:
+def _local(function: Callable[..., Any], shared: Any, threads: bool, jobs: int) -> Iterator[Pool]:
     if threads:
         with concurrent.futures.ThreadPoolExecutor(jobs) as pool:
             try:
@@ -88,7 +103,7 @@ def _follow(parent: int) -> None:
 
 
 @contextlib.contextmanager
-def _dask(function: Callable[..., Any], shared: Any, address: str) -> Iterator[tuple[Submit, int]]:
+def _dask(function: Callable[..., Any], shared: Any, address: str) -> Iterator[Pool]:
     try:
         import distributed
     except ImportError:

@@ -8,14 +8,15 @@ import numpy as np
 
 from ..errors import RunError
 from ..master.coordinator import Coordinator, Origin
+from ..master.learner import Learner
 from ..optim.jit import Array
-from ..optim.model import warm
+from ..optim.model import Model, warm
 from ..optim.rows import ROW, Task
 from ..records.trace import Trace
 from ..spec.config import Config
 from ..worker.crew import Crew
 from ..worker.pace import Pace
-from .journal import Job
+from .journal import Job, Readings, marks
 from .seats import all_seats
 
 Receive = Callable[[Task, None, float, float], None]
@@ -35,20 +36,44 @@ def run(job: Job) -> None:
             job.facts["updates_per_s"] = updates / (time.perf_counter() - began)
 
 
-def schedule(config: Config) -> Trace:
+def schedule(config: Config, pause: Callable[[], None] = lambda: None) -> Trace:
     """The trace of a virtual run of a built-in method, with no arithmetic done."""
     coordinator = Coordinator(config, config.method.policy(config.worker_count), Origin())
 
     def receive(task: Task, gradient: None, now: float, service: float) -> None:
         coordinator.arrive(task, coordinator.decide(task), now, service)
 
-    def chunks() -> Iterator[Array]:
-        for _ in simulate(config, coordinator, receive):
-            yield np.frombuffer(bytes(coordinator.rows), ROW)
-            coordinator.rows.clear()
-        yield np.frombuffer(bytes(coordinator.rows) + coordinator.unresolved(), ROW)
+    return Trace.of(_chunks(config, coordinator, receive, pause))
 
-    return Trace.of(chunks())
+
+class Unrecorded:
+    """A whole virtual run that has no folder. Iterating over `chunks` carries it out."""
+
+    def __init__(self, config: Config, model: Model) -> None:
+        self._config, self.state, self._taken = config, model.initial(), Readings(model)
+        policy = model.own_rule or config.method.policy(model.workers)
+        self.coordinator = Coordinator(config, policy, Origin())
+        wanted, take = marks(config, model.dim), self._taken.take
+        self._learner = Learner(model, self.state, self.coordinator, config.updates, wanted, take)
+        take(self.state)
+
+    def chunks(self, pause: Callable[[], None] = lambda: None) -> Iterator[Array]:
+        return _chunks(self._config, self.coordinator, self._learner.receive, pause)
+
+    def readings(self) -> Array:
+        self._taken.take(self.state)
+        self._taken.complete()
+        return self._taken.array()
+
+
+def _chunks(
+    config: Config, coordinator: Coordinator, receive: Receive, pause: Callable[[], None]
+) -> Iterator[Array]:
+    for _ in simulate(config, coordinator, receive):
+        yield np.frombuffer(bytes(coordinator.rows), ROW)
+        coordinator.rows.clear()
+        pause()
+    yield np.frombuffer(bytes(coordinator.rows) + coordinator.unresolved(), ROW)
 
 
 def simulate(config: Config, coordinator: Coordinator, receive: Receive) -> Iterator[None]:

@@ -1,0 +1,294 @@
+"""Sweeps: their cells equal whole runs, their statistics are right, and they survive."""
+
+import json
+import math
+import signal
+from pathlib import Path
+
+import dasgd
+import numpy as np
+import pytest
+import scipy.stats
+from dasgd.analysis import ranking
+from dasgd.api import cells, sweeping
+from dasgd.engines import virtual
+from dasgd.optim.method import Method
+from dasgd.optim.table import kinds
+from dasgd.records.ledger import Cell
+from dasgd.spec.grid import expand, parse_axes
+from dasgd.spec.loading import read
+from helpers import ROOT, cli, cli_json, ends, start, until, write_config
+from hypothesis import given
+from hypothesis import strategies as st
+
+SCALES = {"step.scale": [0.001, 0.03, 0.2, 50.0]}
+OWN = str(ROOT / "tests/own_methods.py")
+
+
+def config(**keys):
+    problem = {"spectrum": [0.2, 0.5, 1.0], "noise": 0.1, "start": {"uniform": [1, 2]}}
+    return {
+        "seed": 3,
+        "engine": "virtual",
+        "gradients": 300,
+        "problem": {"name": "quadratic", **problem},
+        "constraint": {"set": "box", "low": -1e9, "high": 1e9},
+        "step": {"schedule": "constant", "scale": 0.03},
+        "workers": [{"count": 4, "slowdown": {"seconds": 0.001, "law": "exponential"}}],
+        **keys,
+    }
+
+
+@pytest.fixture(autouse=True)
+def no_report(monkeypatch, request):
+    """Drawing takes longer than these sweeps do."""
+    if "report" not in request.node.name:
+        monkeypatch.setattr(sweeping, "write_report", lambda sweep: None)
+
+
+def sweep(table, out=None, **options):
+    return sweeping.sweep(table, out, **{"jobs": 1, "runs": 2} | options)
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 6, 10, 17, 100, 5000])
+def test_the_interval_is_scipys(count):
+    values = np.random.default_rng(count).exponential(size=count)
+    found, (out, coverage) = ranking.estimate(values), ranking.trimmed(count)
+    assert found.median == pytest.approx(np.median(values))
+    assert coverage == pytest.approx(1 - 2 * scipy.stats.binom.cdf(out, count, 0.5), abs=1e-9)
+    if count >= 6:
+        assert found[1:] == tuple(scipy.stats.quantile_test(values).confidence_interval(0.95))
+    else:
+        assert found[1:] == (values.min(), values.max())
+
+
+@given(st.lists(st.floats(0, 100), min_size=1, max_size=20), st.floats(0, 100))
+def test_censoring_changes_no_figure_that_is_below_the_budget(times, budget):
+    whole = ranking.estimate(times)
+    censored = ranking.estimate([time if time <= budget else math.inf for time in times])
+    for true, found in zip(whole, censored, strict=True):
+        assert found in (true, math.inf) and (true <= budget or found == math.inf)
+
+
+def test_a_seed_that_diverges_later_has_not_reached_the_target():
+    curve = np.array([[0, 0.0, 0, 9.0], [1, 2.5, 7, 0.5], [2, 3.0, 8, 4.0]])
+    scores = [
+        ranking.score(Cell("finished", curve), w, 1.0) for w in ("final", "seconds", "gradients")
+    ]
+    assert scores == [4.0, 2.5, 7]
+    assert ranking.score(Cell("diverged", curve), "seconds", 1.0) == math.inf
+
+
+def test_cells_equal_whole_runs_and_winners_meet_fresh_seeds():
+    methods = [
+        {"name": "dasgd"},
+        {"name": "rennala", "vary": {"method": {"batch": [1, 2]}}},
+        {"file": OWN, "params": {"name": "synchronous"}, "label": "mine"},
+    ]
+    found = sweep(config(sweep={"methods": methods, "vary": SCALES}), reruns=6, target=0.05)
+    frame = found.to_frame()
+    tuning, fresh = frame[frame.stage == "tuning"], frame[frame.stage == "rerun"]
+    assert (len(tuning), len(fresh)) == (16 * 2, 3 * 6) and not set(tuning.seed) & set(fresh.seed)
+    assert set(tuning[tuning["step.scale"] == 50].status) == {"diverged"}
+    medians = tuning.groupby(["method", "step.scale", "method.batch"], dropna=False).final.median()
+    rows = found.summary["ranking"]
+    assert [row["final"]["median"] for row in rows] == sorted(
+        fresh.groupby("method").final.median()
+    )
+    for row in rows:
+        assert row["winner"]["step.scale"] == medians[row["method"]].idxmin()[0]
+        own = fresh[fresh.method == row["method"]]
+        assert row["seconds"]["median"] == pytest.approx(own.seconds_to_target.median())
+        assert (row["final"]["low"], row["final"]["high"]) == (own.final.min(), own.final.max())
+        cell = own.iloc[-1]
+        changes = {"seed": int(cell.seed), "readings_per_decade": 1000}  # which is every update
+        run = dasgd.run(found.winners[row["label"]], changes=changes)
+        assert cell.final == run.summary["value"] and cell.updates == run.summary["updates"]
+        first = np.argmax(run.metrics["value"] <= 0.05)
+        assert run.metrics["time"][first] <= cell.seconds_to_target
+        assert cell.seconds_to_target <= run.metrics["time"][math.ceil(1.012 * first)]
+        assert run.metrics["gradients"][first] <= cell.gradients_to_target
+    assert found.ranking_frame()["final.median"].is_monotonic_increasing
+
+
+def test_settings_with_the_same_arrivals_simulate_them_once(monkeypatch):
+    budgets, schedule = [], virtual.schedule
+    monkeypatch.setattr(
+        virtual, "schedule", lambda c, p: budgets.append(c.gradients) or schedule(c, p)
+    )
+    sweep(config(), vary=SCALES | {"method.name": ["dasgd", "staleness-scaled"]}, reruns=3)
+    assert budgets.count(300) == 2 + 3
+
+
+def test_an_edge_is_flagged_unless_no_config_lies_beyond_it():
+    vary = {"step.scale": [0.001, 0.002], "method.batch": [1, 3], "method.name": ["buffered"]}
+    (row,) = sweep(config(), vary=vary).summary["ranking"]
+    assert row["winner"] == {"step.scale": 0.002, "method.batch": 1}
+    assert row["edges"] == ["step.scale"]
+
+
+def test_other_keys_are_conditions_with_their_own_winners():
+    vary = SCALES | {"problem.noise": [0, 1], "method.name": ["dasgd", "buffered"]}
+    rows = sweep(config(), vary=vary | {"method.batch": [2]}).summary["ranking"]
+    assert [(row["condition"], row["rank"]) for row in rows] == [
+        ({"problem.noise": noise}, rank) for noise in (0, 1) for rank in (1, 2)
+    ]
+    quiet, noisy = (row["scale"] for row in rows if row["method"] == "dasgd")
+    assert quiet > noisy
+
+
+def test_ranking_by_time_to_a_target_picks_another_winner():
+    vary, changes = {"step.scale": [0.05, 0.2]}, {"gradients": 2000, "sweep.target": 0.1}
+    final = sweep(config(), vary=vary, changes=changes, runs=5)
+    soonest = sweep(config(), vary=vary, changes=changes | {"sweep.rank": "seconds"}, runs=5)
+    assert [one.summary["ranking"][0]["scale"] for one in (final, soonest)] == [0.05, 0.2]
+
+
+def test_an_error_in_one_cell_spoils_no_other_and_one_in_all_stops_at_once():
+    def build(fails_at):
+        return lambda update: update.apply(step=update.step + 0 / (update.n - fails_at))
+
+    own = config(method={"build": build})
+    summary = sweep(own, vary={"method.params.fails_at": [50, -1]}).summary
+    assert summary["errors"] == 2 and "ZeroDivisionError" in summary["message"]
+    assert summary["ranking"][0]["winner"] == {"method.params.fails_at": -1}
+    with pytest.raises(dasgd.RunError, match="ZeroDivisionError"):
+        sweep(own, "early", vary=SCALES, changes={"method.params.fails_at": 0})
+    assert not Path("early").exists()
+
+
+def test_a_folder_gives_back_only_the_cells_that_are_still_true():
+    def of(rule, scales, **keys):
+        table = config(method={"object": rule}, **keys)
+        return sweep(table, "out", vary={"step.scale": scales}).summary
+
+    def rule(update):
+        update.apply()
+
+    first, again = of(rule, [0.001, 0.03]), of(rule, [0.001, 0.03])
+    assert (first["computed"], again["computed"]) == (6, 0) and first["ranking"] == again["ranking"]
+    with open("out/cells.jsonl", "rb+") as file:
+        file.truncate(Path("out/cells.jsonl").stat().st_size - 20)
+    assert of(rule, [0.001, 0.03, 50])["computed"] == 1 + 2
+    assert of(rule, [0.001, 0.03, 50])["computed"] == 0
+
+    def rule(update):
+        update.apply(step=update.step / 2)
+
+    assert of(rule, [0.001, 0.03])["computed"] == 6
+    with pytest.raises(dasgd.InputError, match="differs in gradients"):
+        of(rule, [0.001, 0.03], gradients=10)
+
+
+def test_pools_give_the_same_cells(monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    table = config(sweep={"methods": ["dasgd", "rennala"], "vary": SCALES})
+    alone = sweep(table).to_frame()
+    monkeypatch.setattr(cells, "_ALONE", 0)
+    assert sweep(table, jobs=2).to_frame().equals(alone)
+    where = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=1, processes=False, **where) as cluster:
+        assert sweep(table, dask=cluster.scheduler_address).to_frame().equals(alone)
+
+
+def test_real_cells_run_one_at_a_time_and_replay(monkeypatch):
+    running, begin = [], cells.begin
+
+    def alone(*arguments):
+        running.append(None)
+        assert len(running) == 1
+        return begin(*arguments), running.pop()
+
+    monkeypatch.setattr(cells, "begin", lambda *arguments: alone(*arguments)[0])
+    table = config(engine="cluster", gradients=60)
+    frame = sweep(table, vary={"step.scale": [0.001, 0.03]}, runs=1, jobs=2).to_frame()
+    assert len(set(frame.folder)) == 3
+    for cell in frame.itertuples():
+        summary = dasgd.replay(cell.folder).summary
+        assert summary["verified"] and summary["value"] == cell.final
+
+
+def test_interrupted_and_killed_it_resumes_to_the_same_report():
+    path = write_config(config(gradients=20_000))
+    command = ["sweep", path, "--vary", "step.scale=0.001,0.03", "--runs", "12", "-o", "out"]
+    saved = Path("out/cells.jsonl")
+    for number, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
+        size = saved.stat().st_size if saved.exists() else 0
+        process = start(*command, "--jobs", "1")
+        until(lambda size=size: saved.exists() and saved.stat().st_size > size)
+        process.send_signal(number)
+        assert ("-o out" in ends(process, status)) == (status == 130)
+    resumed = cli_json(*command, "--jobs", "1")
+    whole = sweep(path, vary="step.scale=0.001,0.03", runs=12)
+    assert 0 < resumed["computed"] < resumed["cells"] == 36
+    assert resumed["ranking"] == whole.summary["ranking"]
+    assert json.loads(Path("out/sweep.json").read_text())["summary"] == resumed
+    assert "data:image/svg+xml" in Path("out/report.html").read_text()
+
+
+def test_the_report_keeps_labels_as_text_and_draws_failures():
+    methods = [
+        {"name": "dasgd", "label": "<b>$x^$", "vary": {"method.projection": ["lazy", "eager"]}},
+        {"name": "dasgd", "label": "wild", "vary": {"step.scale": [50, 60]}},
+    ]
+    found = sweep(config(sweep={"methods": methods}), "out")
+    page = Path("out/report.html").read_text()
+    assert "&lt;b&gt;$x^$" in page and "<b>$" not in page
+    wild = found.summary["ranking"][1]
+    assert (wild["failures"], wild["reached"], wild["final"]["median"]) == (2, 0, None)
+    numbers = found.charts["comparison"].to_frame()
+    line = numbers[numbers.series == "<b>$x^$"]
+    assert line.y.iloc[-1] == pytest.approx(found.summary["ranking"][0]["final"]["median"])
+
+
+BOTH = {"method.name": ["dasgd", "rennala"]}
+BY_COUNTER = {"slowdown": {"seconds": 0.1, "power": 1, "clock": "counter"}}
+
+
+@pytest.mark.parametrize(
+    ("keys", "vary", "words"),
+    [
+        ({"workers": [{"lag": {"scale": 1}}]}, BOTH, r"workers\[0\].lag: .* counter"),
+        ({"workers": [BY_COUNTER], "method": "rennala"}, "method.batch=1,2", "by the counter"),
+        ({"updates": 10}, BOTH, "budget of seconds or gradients"),
+        ({"gradients": None}, SCALES, "no budget"),
+        ({}, None, "nothing is varied"),
+        ({}, "step.scale", "KEY=A,B,C"),
+        ({}, "step.scal=1,2", "did you mean 'scale'"),
+        ({}, "step.scale=0.1;0.2", "step.scale"),
+        ({}, "step.scale=0.1,0.1", "twice"),
+        ({}, "seed=1,2", "--runs"),
+        ({}, "method.batch=1,2", "method.batch: unknown key"),
+        ({}, {"step.scale": range(1, 1000), "step.offset": range(1000)}, "limit is 100,000"),
+        ({"sweep": {"methods": ["dasgd", "dasgd"]}}, None, "label"),
+        ({"sweep": {"methods": [{"vary": {"workers": [1, 2]}}]}}, None, "share the rest"),
+        ({"sweep": {"rank": "seconds"}}, SCALES, "needs sweep.target"),
+        ({"sweep": {"rerun": 3}}, SCALES, "did you mean 'reruns'"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(keys, vary, words):
+    with pytest.raises(dasgd.InputError, match=words):
+        sweep(config(**keys), "out", vary=vary)
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("k=0.1,1e-2", [0.1, 0.01]),
+        ("k = .5, 2.,", [0.5, 2.0]),
+        ("k=[1, 2]", [1, 2]),
+        ("k=1/n,1/(n log n)", ["1/n", "1/(n log n)"]),
+        ("k={a=1,b=2},{a=3}", [{"a": 1, "b": 2}, {"a": 3}]),
+    ],
+)
+def test_values_as_users_type_them(text, values):
+    assert parse_axes(text) == {"k": values}
+
+
+def test_the_packaged_comparison_has_every_method_and_is_not_for_run():
+    _, entries = expand(read("comparison"), None, None)
+    configs = [entry.settings[0].config for entry in entries]
+    assert {one.method.name for one in configs} == kinds(Method, "name").keys() - {"custom"}
+    assert {one.worker_count for one in configs} == {1000}
+    assert "dasgd sweep" in cli("run", "comparison", status=2).stderr
