@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dasgd.api.replaying import replay as replay
     from dasgd.api.reporting import figures as figures
     from dasgd.api.reporting import report as report
+    from dasgd.api.reproducing import reproduce as reproduce
     from dasgd.api.running import resume as resume
     from dasgd.api.running import run as run
     from dasgd.engines.ssh import Hosts as Hosts
@@ -43,6 +44,7 @@ _HOMES = {
     "mean_field": "api.diagnosing",
     "replay": "api.replaying",
     "report": "api.reporting",
+    "reproduce": "api.reproducing",
     "resume": "api.running",
     "run": "api.running",
 }

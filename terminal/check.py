@@ -1,4 +1,4 @@
-"""The findings of `dasgd check` in words."""
+"""The findings of `dasgd check` and `dasgd reproduce` in words."""
 
 import textwrap
 from typing import Any
@@ -37,6 +37,17 @@ def describe(found: dict[str, Any]) -> str:
         "\n".join(table([["hypothesis", "", ""], *rows], left=3)),
         "\n".join(_fill(_theorem(name, one)) for name, one in found["theorems"].items()),
         "\n".join(map(_fill, _step(found["step"]))),
+    ]
+    return clean("\n\n".join(blocks))
+
+
+def describe_reproduction(found: dict[str, Any]) -> str:
+    shown = found["table"]
+    blocks = [
+        f"{found['title']}, {found['updates']:,} updates.",
+        "\n".join(table([shown["head"], *shown["rows"]], shown["left"])),
+        _fill(shown["caption"]),
+        f"Wrote {found['page']}, and beside it each figure as PDF, SVG, PNG and CSV.",
     ]
     return clean("\n\n".join(blocks))
 
