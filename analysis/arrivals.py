@@ -1,11 +1,12 @@
-"""The charts of when gradients arrived: the delays, their distribution, and the workers' timeline."""
+"""The charts of when gradients arrived: the delays, their distribution and the timeline."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from ..optim.jit import Array
-from .charts import Axis, Chart, Layer, Line, Math, Panel, Points, Spans
+from .charts import Axis, Band, Chart, Layer, Line, Math, Panel, Points, Spans
 from .subject import Subject
 from .thinning import DROPPED, GONE, MOST_GROUPS, USED, WAITING, Timeline
 
@@ -22,6 +23,11 @@ def _group(subject: Subject, index: int) -> str:
         return f"{names[index]} groups"
     named = index >= len(configured) or configured[index].name
     return names[index] if named else f"group {names[index]}"
+
+
+def fitted(fit: dict[str, Any]) -> str:
+    digits = 2 if fit["error"] >= 0.01 else 3
+    return f"{fit['exponent']:.{digits}f} ± {fit['error']:.{digits}f}"
 
 
 def _size(count: int) -> float:
@@ -45,14 +51,14 @@ def _scatter(subject: Subject, several: bool) -> Panel:
     fits = [(i, g["fit"]) for i, g in enumerate(subject.delays["groups"][:MOST_GROUPS]) if g["fit"]]
     for rank, (index, fit) in enumerate(fits):
         s = np.geomspace(max(1, fit["s_from"]), fit["s_to"], 50)
-        text = f"q = {fit['exponent']:.2f} ± {fit['error']:.2f}"
+        text = f"q = {fitted(fit)}"
         whose = f" of {_group(subject, index)}" * (len(fits) > 1)
         label = f"fit{whose}" + f": {text}" * (not several)
-        dash = ("solid", "dashed", "dotted", "dashdot")[rank % 4]
+        dash: Any = ("solid", "dashed", "dotted", "dashdot")[rank % 4]
         line = fit["scale"] * s ** fit["exponent"]
         layers.append(
             Line(s, line, dash, 0.9, label=label, series=f"fit{whose}: {text}", color="k")
-        )  # type: ignore[arg-type]
+        )
     exponents = ", ".join(f"{fit['exponent']:.2f}" for _, fit in fits)
     title = (subject.name + f": q = {exponents}" * bool(fits)) * several
     return Panel(
@@ -86,16 +92,17 @@ def distribution(subjects: Sequence[Subject]) -> Iterator[Chart]:
         x = np.union1d(held, held[:-1] + 1)
         tails.append(Line(edges[x], tail[x], label=label, color=color))
         tails.append(Points(edges[x[-1:]], tail[x[-1:]], size=3, series=label, color=color))
-        bars = np.where(edges < 8, edges - 8, np.log10(edges.clip(1)) * _BARS_PER_DECADE // 1)
+        bars = np.log10(edges.clip(0.5)) * _BARS_PER_DECADE // 1
         firsts = np.flatnonzero(np.diff(bars[:-1], prepend=-np.inf))
         ends, share = np.append(edges[firsts], edges[-1]), np.add.reduceat(counts, firsts) / total
         low, high = np.flatnonzero(share)[[0, -1]]
         x, y = ends[low : high + 2], share[low : high + 1]
         outline = np.concatenate([[0], y.repeat(2), [0]])
+        shares.append(Band(x.repeat(2), 0 * outline, outline, series=label, color=color))
         shares.append(Line(x.repeat(2), outline, width=1.1, label=label, color=color))
     caption = (
-        "The delays of the gradients that were used. Left: the share in each bin; bins are one "
-        "update wide at first, and then log-spaced. Right: the share with at least a given delay."
+        "The delays of the gradients that were used. Left: the share in each log-spaced bin. "
+        "Right: the share with at least a given delay."
     )
     panels = [
         Panel(Axis(_DELAY, "count"), Axis("share of gradients"), shares),
@@ -119,8 +126,8 @@ def _lanes(subject: Subject, jobs: Timeline, height: float, title: str) -> Panel
         for kind in (USED, WAITING, GONE):
             if (own := (jobs.group == index) & (jobs.kind == kind)).any():
                 lane, start, end = _joined(jobs, own)
-                names = {"label": label * (kind == USED), "series": f"{label}: at work"}
-                layers.append(Spans(end, lane, start, end, color=index, opacity=0.3, **names))  # type: ignore[arg-type]
+                keys: Any = {"label": label * (kind == USED), "series": f"{label}: at work"}
+                layers.append(Spans(end, lane, start, end, color=index, opacity=0.3, **keys))
                 if kind == USED:
                     at = jobs.end[own], jobs.lane[own]
                     layers.append(Points(*at, "|", tick, label=label, color=index))

@@ -1,6 +1,7 @@
 """The charts of how runs converge: as recorded, over an ensemble, and in the plane."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,25 +21,27 @@ class Curve(NamedTuple):
     label: str
     x: Array
     y: Array
+    dots: bool = False  # whether it is too ragged for a line
 
 
 def lines(subjects: Sequence[Subject], curves: Callable[[Subject], list[Curve]]) -> list[Layer]:
-    """Of one run, each curve has a colour. Of several, each run has, and later curves are dashed."""
-    layers: list[Layer] = []
+    """Of one run, each curve has a colour. Of several, each run has, and the second is dotted."""
+    layers, keys = list[Layer](), dict[str, Layer]()
     for index, subject in enumerate(subjects):
-        for rank, (label, x, y) in enumerate(curves(subject)):
+        for rank, (label, x, y, dots) in enumerate(curves(subject)):
             if not np.isfinite(x + y).any():
                 continue
+            second = Line(x, y, "dashed") if len(subjects) == 1 else Line(x, y, "dotted", 1.1)
+            layer = Points(x, y, size=2.4) if dots else second if rank else Line(x, y)
             if len(subjects) == 1:
-                layers.append(Line(x, y, "dashed" if rank else "solid", label=label, color=rank))
-            elif rank == 0:
-                series = f"{subject.name}: {label}" if label else ""
-                layers.append(Line(x, y, label=subject.name, series=series, color=index))
-            else:
-                series = f"{subject.name}: {label}"
-                layers.append(Line(x, y, "dotted", 1.0, series=series, color=index))
-                layers.append(Line([], [], "dotted", 1.0, label=f"{label} (dotted)", color="0.3"))
-    return layers
+                layers.append(replace(layer, label=label, color=rank))
+                continue
+            series = f"{subject.name}: {label}" if label else subject.name
+            layers.append(
+                replace(layer, label=subject.name * (not rank), series=series, color=index)
+            )
+            keys[label] = replace(layer, x=[], y=[], label=label, color="0.3")
+    return [*layers, *keys.values()] if len(keys) > 1 else layers
 
 
 def panel(x: Axis, label: str, layers: list[Layer], title: str = "") -> list[Panel]:
@@ -157,8 +160,8 @@ def paths(subjects: Sequence[Subject]) -> Iterator[Chart]:
             u, v = found.ode.path.T
             layers.append(Line(u, v, "dashed", 1.1, label="mean-field ODE", color=1))
         if model.optimum is not None:
-            shown.append(model.optimum[None])
-            layers.append(Points(*shown[1].T, "*", 11, label="optimum", color=4))
+            shown.append(best := model.optimum[None])
+            layers.append(Points(best[:, 0], best[:, 1], "*", 11, label="optimum", color=4))
         layers += [
             Points(x[:1], y[:1], "o", 5.5, hollow=True, label="start", color=6),
             Points(x[-1:], y[-1:], "o", 3.5, label="last", color=6),

@@ -42,6 +42,8 @@ _STYLE = {
     "axes.formatter.limits": (-3, 5),
     "axes.formatter.use_mathtext": True,
     "axes.xmargin": 0.03,
+    "figure.constrained_layout.wspace": 0.06,
+    "figure.constrained_layout.hspace": 0.06,
     "grid.color": "#e6e6e6",
     "grid.linewidth": 0.5,
     "legend.fontsize": 8,
@@ -162,7 +164,7 @@ def _axis(axes: Axes, name: str, axis: Axis, values: np.ndarray) -> bool:
     if log:
         axes.set(**{f"{name}scale": "log"})
     elif axis.scale == "count":
-        getattr(axes, f"set_{name}scale")("symlog", linthresh=1, linscale=0.4, subs=range(2, 10))
+        getattr(axes, f"set_{name}scale")("symlog", linthresh=1, linscale=0.45)
     elif axis.scale == "whole":
         line.set_major_locator(ticker.MaxNLocator("auto", integer=True, min_n_ticks=1))
     else:
@@ -177,10 +179,8 @@ def _axis(axes: Axes, name: str, axis: Axis, values: np.ndarray) -> bool:
     ends = scale.inverted().transform(np.array([low - margin, high + margin]))
     limits = [end if given is None else given for end, given in zip(ends, axis.limits, strict=True)]
     axes.set(**{f"{name}lim": limits if limits[0] != limits[1] else ends})
-    if log and high - low > 1:
-        line.set_minor_formatter(ticker.NullFormatter())
-    if log and high - low > 8:
-        line.set_minor_locator(ticker.NullLocator())
+    if log or axis.scale == "count":
+        _decades(line, np.ptp(scale.transform(np.array(limits, float))) if log else high - low, log)
     if axis.names:  # tick labels are made afresh at each drawing, so they are escaped instead
         names = [n if isinstance(n, Math) else clean(n).replace("$", r"\$") for n in axis.names]
         slanted = name == "x" and sum(map(len, names)) > 36
@@ -188,6 +188,27 @@ def _axis(axes: Axes, name: str, axis: Axis, values: np.ndarray) -> bool:
         line.set_ticks(range(len(names)), names, **look)
     _write(line.label, axis.label)
     return log
+
+
+def _decades(line: Any, span: float, log: bool) -> None:
+    """Few ticks, since they take most of the time of drawing, but never a lone one."""
+    line.set_minor_locator(ticker.NullLocator())
+    if not log:
+        line.set_major_formatter(_power_of_ten)
+    elif span < 2:
+        line.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        line.set_major_formatter(_short_number)
+
+
+def _power_of_ten(value: float, _: int) -> str:
+    return f"{value:g}" if abs(value) <= 10 else _short_number(value, 0, plain=False)
+
+
+def _short_number(value: float, _: int, plain: bool = True) -> str:
+    if plain and 1e-3 <= value < 1e4:
+        return f"{value:g}"
+    digits, power = f"{value:.5e}".split("e")
+    return f"${float(digits):g}{{\\times}}10^{{{int(power)}}}$".replace("$1{\\times}", "$")
 
 
 @functools.singledispatch
@@ -214,7 +235,13 @@ def _points(layer: Points, axes: Axes, at: dict[str, Any], look: dict[str, Any],
     if "low" in at:
         axes.vlines(at["x"], at["low"], at["high"], lw=1, **look)
     outlined = layer.hollow or layer.marker in "x+|_"
-    style = {"marker": layer.marker, "ls": "", "mew": 0.9 * outlined, "color": look["color"]}
+    style = {
+        "marker": layer.marker,
+        "ls": "",
+        "mew": 0.9 * outlined,
+        "snap": False,
+        "color": look["color"],
+    }
     style |= {"mfc": "none"} if layer.hollow else {}
     many = at["x"].size > _MOST_VECTORS
     axes.plot(at["x"], at["y"], ms=layer.size, alpha=look["alpha"], rasterized=many, **style)

@@ -11,12 +11,18 @@ from .subject import Subject
 _TIME = Math(r"time $t = \alpha_1 + \cdots + \alpha_n$")
 
 
-def _along(subjects: Sequence[Subject], title: str, label: str, **named: str) -> list[Panel]:
-    """Columns of the diagnostics against n, each with its name in the legend."""
+def _along(subjects: Sequence[Subject], title: str, label: str, name: str) -> list[Panel]:
+    """A column of the diagnostics against n, or its mean and its largest."""
 
     def curves(subject: Subject) -> list[Curve]:
-        table = subject.diagnostics
-        return [Curve(text, table["n"], table[name]) for name, text in named.items() if table]
+        if not (table := subject.diagnostics):
+            return []
+        if name in table:
+            return [Curve("", table["n"], table[name])]
+        return [
+            Curve("mean", table["n"], table[f"{name}_mean"]),
+            Curve("largest", table["n"], table[f"{name}_max"], dots=True),
+        ]
 
     return panel(UPDATES, label, lines(subjects, curves), title)
 
@@ -31,21 +37,22 @@ def _gradients(subject: Subject) -> list[Curve]:
 
 
 def descent(subjects: Sequence[Subject]) -> Iterator[Chart]:
-    weighted = Math(r"$\sum_{k<n}\, \alpha_{k+1} \Vert \nabla f(X_k) \Vert^2$")
+    weighted = Math(r"$\Sigma_{k<n}\, \alpha_{k+1} \Vert \nabla f(X_k) \Vert^2$")
     parts = {
-        "Theorem 1 takes the mean of the squared gradient to 0.": panel(
+        "With no constraint, Theorem 1 takes the mean of the squared gradient to 0.": panel(
             UPDATES, NORM2, lines(subjects, _gradients), "Gradient"
         ),
         "Lemma 1 bounds the mean of the weighted sum, which should level off.": _along(
-            subjects, "Weighted sum (Lemma 1)", weighted, weighted_sum=""
+            subjects, "Weighted sum (Lemma 1)", weighted, "weighted_sum"
         ),
         "The energy bounds the squared distance to the optimum, and exceeds it while Y is outside "
-        "the set.": _along(subjects, "Energy (Definition 1)", Math("$E(Y_n)$"), energy=""),
+        "the set.": _along(subjects, "Energy (Definition 1)", Math("$E(Y_n)$"), "energy"),
         "The step is the one that the method took at that update.": _along(
-            subjects, "Step taken", Math(r"$\alpha_n$"), step=""
+            subjects, "Step taken", Math(r"$\alpha_n$"), "step"
         ),
     }
     if panels := [each for part in parts.values() for each in part]:
+        panels[0].legend = "best" if len(subjects) == 1 else None
         caption = " ".join(text for text, part in parts.items() if part)
         yield Chart("descent", "Descent", panels, caption, height=2.4)
 
@@ -54,8 +61,8 @@ def staleness(subjects: Sequence[Subject]) -> Iterator[Chart]:
     error = Math(r"$\Vert \nabla f(X_s) - \nabla f(X_n) \Vert$")
     mass = Math(r"$\alpha_{s+1} + \cdots + \alpha_n$")
     title = Math(r"Delay error $\Vert B_n \Vert$")
-    panels = _along(subjects, title, error, delay_error_max="largest", delay_error_mean="mean")
-    panels += _along(subjects, "Step mass", mass, step_mass_max="largest", step_mass_mean="mean")
+    panels = _along(subjects, title, error, "delay_error")
+    panels += _along(subjects, "Step mass", mass, "step_mass")
     caption = (
         "How wrong a gradient had become by the time it arrived, and the steps that were taken "
         "while it was away. The proofs need both to vanish. Each point covers every gradient used "
@@ -96,9 +103,9 @@ def mean_field(subjects: Sequence[Subject]) -> Iterator[Chart]:
             each.legend = "best"
     windows = ", ".join(f"{ode.window:.3g}" for ode in solved.values())
     caption = (
-        "The run beside the solution of dy/dt = −∇f(project(y)) from the same start. Over a window, "
-        "the ODE starts again from the run's Y at time t, and the gap is the largest distance "
-        f"between the two in the next T = {windows}. Lemma 6 takes that gap to 0."
+        "The run beside the solution of dy/dt = −∇f(project(y)) from the same start. Over a "
+        "window, the ODE starts again from the run's Y at time t, and the gap is the largest "
+        f"distance between the two in the next T = {windows}. Lemma 6 takes that gap to 0."
     )
     if panels:
         yield Chart("mean-field", "The mean-field ODE", panels, caption)

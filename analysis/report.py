@@ -99,7 +99,7 @@ def _facts(subject: Subject) -> dict[str, str]:
 def _groups(subjects: Sequence[Subject]) -> Table:
     several = len(subjects) > 1
     counts = ("workers", "delay_mean", "delay_median", "delay_q99", "delay_max", "pending")
-    head = ["group", "used", "workers", "mean", "median", "99%", "max", "pending"]
+    head = ["group", "used", "workers", "mean delay", "median", "99%", "max", "pending"]
     rows, caption = [], ""
     for subject in subjects:
         groups = subject.delays["groups"]
@@ -114,11 +114,9 @@ def _groups(subjects: Sequence[Subject]) -> Table:
                     number(group["applied"] + group["buffered"]),
                     *(number(group[key]) for key in counts),
                     number(group["configured_exponent"]),
-                    f"{fit['exponent']:.2f} ± {fit['error']:.2f}" if fit else "-",
-                    f"{fit['points']:,} points, s = {fit['s_from']:,} to {fit['s_to']:,}"
-                    if fit
-                    else "-",
+                    arrivals.fitted(fit) if fit else "-",
+                    f"{fit['s_from']:,} to {fit['s_to']:,} ({fit['points']:,})" if fit else "-",
                 ]
             )
-    head = [*["run"] * several, *head, "configured q", "fitted q", "fitted over"]
+    head = [*["run"] * several, *head, "set q", "fitted q", "over s (points)"]
     return Table(head, rows, caption, left=1 + several)

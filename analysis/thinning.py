@@ -17,7 +17,7 @@ KINDS = ("used", "discarded", "lost", "pending")
 USED, DROPPED, GONE, WAITING = range(4)
 _KIND = np.full(7, DROPPED)  # by outcome
 _KIND[[APPLIED, BUFFERED, LOST, PENDING]] = USED, USED, GONE, WAITING
-_EDGES, _SLICES = 200, 400  # of a logarithmic axis, and of the timeline
+_EDGES, _SLICES = 200, 600  # of a logarithmic axis, and of the timeline
 _TICKS = 2**20  # of the clock that tells when each iterate was made
 
 

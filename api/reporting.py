@@ -37,7 +37,7 @@ _REPLAY_SECONDS, _ODE_SECONDS, _REPLAY_BYTES = 4.0, 1.5, 2**29
 
 
 class Report(NamedTuple):
-    """The page, which also serves as its path, the figures' files, and what was left out and why."""
+    """The page, the figures' files, and what was left out and why. It serves as the page's path."""
 
     file: Path
     figures: list[Path]
@@ -173,9 +173,9 @@ def _replay(
     found = subject.diagnostics = checked(run, model, trace, gradients, observer)
     if trace.updates < run.trace.updates:
         say(
-            f"The diagnostics{' and the path' * (model.dim == 2)} cover the first {trace.updates:,} "
-            f"of the {run.trace.updates:,} updates, because they take a replay. For the whole run, "
-            "pass --replay all."
+            f"The diagnostics{' and the path' * (model.dim == 2)} cover the first "
+            f"{trace.updates:,} of the {run.trace.updates:,} updates, because they take a replay. "
+            "For the whole run, pass --replay all."
         )
     if model.dim > MAX_ODE_DIM:
         say(f"The mean-field ODE is left out, as it is above d = {MAX_ODE_DIM:,}.")
@@ -202,7 +202,7 @@ def _gradient_seconds(model: Model) -> float:
 
 
 def _affordable(model: Model, trace: Trace, rows: float) -> Trace:
-    """The start of the trace: about this many rows, and fewer if it needs too many past iterates."""
+    """The start of the trace: about this many rows, or fewer if it needs too many iterates."""
     size = model.dim * model.dtype.itemsize
     while True:
         part = trace

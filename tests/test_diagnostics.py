@@ -21,7 +21,7 @@ def bowl(**keys):
 
 
 def test_every_column_equals_a_few_lines_of_numpy():
-    """The start is outside the box and the step shrinks with the delay, so Y, X and α all differ."""
+    """The start is outside the box, so Y is not X, and the step taken is not the scheduled one."""
     start = np.linspace(-0.5, 2.5, 10)
     problem = {"name": "rosenbrock", "dim": 10, "coefficient": 100, "start": start.tolist()}
     method = {"name": "delay-adaptive"}
