@@ -27,7 +27,7 @@ def _group(subject: Subject, index: int) -> str:
 
 def fitted(fit: dict[str, Any]) -> str:
     digits = 2 if fit["error"] >= 0.01 else 3
-    return f"{fit['exponent']:.{digits}f} ± {fit['error']:.{digits}f}"
+    return f"{fit['exponent']:.{digits}f} ± {fit['error']:.{digits}f}".replace("-", "−")
 
 
 def _size(count: int) -> float:
@@ -48,6 +48,7 @@ def _scatter(subject: Subject, several: bool) -> Panel:
         if (own := found.kind == kind).any():
             s, delay, size = found.s[own], found.delay[own], 1.3 * _size(int(own.sum()))
             layers.append(Points(s, delay, marker, size, True, label=label, color=color))
+    layers.sort(key=lambda layer: np.size(layer.x) < 150)  # the few go on top of the many
     fits = [(i, g["fit"]) for i, g in enumerate(subject.delays["groups"][:MOST_GROUPS]) if g["fit"]]
     for rank, (index, fit) in enumerate(fits):
         s = np.geomspace(max(1, fit["s_from"]), fit["s_to"], 50)
@@ -61,9 +62,8 @@ def _scatter(subject: Subject, several: bool) -> Panel:
         )
     exponents = ", ".join(f"{fit['exponent']:.2f}" for _, fit in fits)
     title = (subject.name + f": q = {exponents}" * bool(fits)) * several
-    return Panel(
-        Axis(Math("counter at the request, $s$"), "count"), Axis(_DELAY, "count"), layers, title
-    )
+    x = Axis(Math("counter at the request, $s$"), "count", tie="s")
+    return Panel(x, Axis(_DELAY, "count", tie="delay"), layers, title)
 
 
 def delays(subjects: Sequence[Subject]) -> Iterator[Chart]:
@@ -112,36 +112,37 @@ def distribution(subjects: Sequence[Subject]) -> Iterator[Chart]:
         yield Chart("delay-distribution", "The delay distribution", panels, caption, height=2.4)
 
 
-def _joined(jobs: Timeline, own: Array) -> tuple[Array, Array, Array]:
-    """The lanes, starts and ends of bars. Jobs with no gap between them make one bar."""
-    lane, start, end = jobs.lane[own], jobs.start[own], jobs.end[own]
+def _bars(lane: Array, start: Array, end: Array, **look: Any) -> Spans:
+    """Those that touch are joined."""
+    order = np.lexsort((end, lane))
+    lane, start, end = lane[order], start[order], end[order]
     firsts = np.flatnonzero(np.append(True, (np.diff(lane) != 0) | (start[1:] > end[:-1])))
-    return lane[firsts], np.minimum.reduceat(start, firsts), np.maximum.reduceat(end, firsts)
+    start, end = np.minimum.reduceat(start, firsts), np.maximum.reduceat(end, firsts)
+    return Spans(end, lane[firsts], start, end, **look)
 
 
-def _lanes(subject: Subject, jobs: Timeline, height: float, title: str) -> Panel:
-    layers, tick = list[Layer](), min(14, 0.7 * 72 * (height - 0.6) / len(jobs.workers))
-    for index in np.unique(jobs.group).tolist():
-        label = _group(subject, index)
-        for kind in (USED, WAITING, GONE):
-            if (own := (jobs.group == index) & (jobs.kind == kind)).any():
-                lane, start, end = _joined(jobs, own)
-                keys: Any = {"label": label * (kind == USED), "series": f"{label}: at work"}
-                layers.append(Spans(end, lane, start, end, color=index, opacity=0.3, **keys))
-                if kind == USED:
-                    at = jobs.end[own], jobs.lane[own]
-                    layers.append(Points(*at, "|", tick, label=label, color=index))
-    if (own := jobs.kind == DROPPED).any():
-        lane, start, end = _joined(jobs, own)
-        layers.append(Spans(end, lane, start, end, 0.35, label="discarded", color="0.35"))
+def _lanes(subject: Subject, jobs: Timeline, title: str) -> Panel:
+    layers, dropped = list[Layer](), jobs.kind == DROPPED
+    parts: list[tuple[str, int | str, Array]] = [
+        (_group(subject, index), index, (jobs.group == index) & ~dropped)
+        for index in np.unique(jobs.group).tolist()
+    ]
+    for label, color, own in [*parts, ("discarded", "0.3", dropped)]:
+        look = {"color": color, "height": 0.25 if own is dropped else 0.7}
+        if own.any():
+            at = jobs.lane[own], jobs.start[own], jobs.end[own]
+            layers.append(_bars(*at, label=label, opacity=0.35, **look))
+        if (own := own & (jobs.kind <= DROPPED)).any():
+            at = jobs.lane[own], jobs.end[own] - jobs.blur, jobs.end[own]
+            layers.append(_bars(*at, series=f"{label}: arrivals", **look))
     for kind, marker, label in ((GONE, "x", "lost"), (WAITING, ">", "pending at the end")):
         if (own := jobs.kind == kind).any():
-            at = jobs.end[own], jobs.lane[own]
-            layers.append(Points(*at, marker, min(5, tick + 1), True, label=label, color="k"))
+            x, y = jobs.end[own], jobs.lane[own]
+            layers.append(Points(x, y, marker, 4.5, True, label=label, color="k"))
     seconds = "virtual seconds" if subject.run.config.simulated else "seconds"
-    x = Axis(seconds if jobs.timed else Math("update $n$"))
+    along = Axis(seconds if jobs.timed else Math("update $n$"))
     names = [str(worker) for worker in jobs.workers]
-    return Panel(x, Axis("worker", limits=(len(names) - 0.4, -0.6), names=names), layers, title)
+    return Panel(along, Axis("worker", limits=(len(names) - 0.4, -0.6), names=names), layers, title)
 
 
 def timelines(subjects: Sequence[Subject]) -> Iterator[Chart]:
@@ -150,7 +151,7 @@ def timelines(subjects: Sequence[Subject]) -> Iterator[Chart]:
         return
     height = max(2.0, 0.7 + 0.125 * max(len(jobs.workers) for jobs in shown.values()))
     several = len(subjects) > 1
-    panels = [_lanes(s, jobs, height, s.name * several) for s, jobs in shown.items()]
+    panels = [_lanes(s, jobs, s.name * several) for s, jobs in shown.items()]
     caption = (
         "A pale bar runs from when a worker could start a request until its gradient arrived, "
         "which a stroke marks. Strokes merge where arrivals are frequent."

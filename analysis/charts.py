@@ -42,6 +42,7 @@ class Layer:
     series: str = ""
     color: int | str | None = None
     opacity: float = 1.0
+    shared: bool = False  # whether it is in the chart's legend although its panel has one
 
     def numbers(self) -> dict[str, np.ndarray]:
         given = {name: getattr(self, name, None) for name in _COLUMNS[2:]}
@@ -89,15 +90,19 @@ class Spans(Layer):
 
 @dataclasses.dataclass(eq=False)
 class Contours(Layer):
-    """z[j, i] is the height at (x[i], y[j]), or NaN where nothing is drawn."""
+    """z[j, i] is the height at (x[i], y[j]), or NaN where nothing is drawn.
+
+    For a bent grid, x and y have the shape of z.
+    """
 
     y: ArrayLike
     z: ArrayLike
 
     def numbers(self) -> dict[str, np.ndarray]:
         numbers = super().numbers()
-        x, y = np.meshgrid(numbers["x"], numbers["y"])
-        return {"x": x, "y": y, "z": numbers["z"]}
+        if numbers["x"].ndim == 1:
+            numbers["x"], numbers["y"] = np.meshgrid(numbers["x"], numbers["y"])
+        return numbers
 
 
 @dataclasses.dataclass
@@ -108,6 +113,7 @@ class Axis:
     scale: Literal["linear", "log", "count", "whole"] = "linear"
     limits: tuple[float | None, float | None] = (None, None)
     names: Sequence[str] = ()
+    tie: str = ""  # a chart's axes with the same tie have the same limits
 
 
 @dataclasses.dataclass

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..errors import RunError
 from ..optim.jit import Array
 from ..optim.model import Model
 from .charts import Axis, Band, Chart, Contours, Layer, Line, Math, Panel, Points
+from .diagnostics import Diagnostics
 from .subject import Subject
 
 UPDATES = Axis(Math("update $n$"), "count")
@@ -38,9 +40,12 @@ def lines(subjects: Sequence[Subject], curves: Callable[[Subject], list[Curve]])
                 continue
             series = f"{subject.name}: {label}" if label else subject.name
             layers.append(
-                replace(layer, label=subject.name * (not rank), series=series, color=index)
+                replace(
+                    layer, label=subject.name * (not rank), series=series, color=index, shared=True
+                )
             )
             keys[label] = replace(layer, x=[], y=[], label=label, color="0.3")
+    keys.pop("", None)
     return [*layers, *keys.values()] if len(keys) > 1 else layers
 
 
@@ -116,6 +121,9 @@ def ensembles(subjects: Sequence[Subject]) -> Iterator[Chart]:
                 shift, own = shifts[subject] * name.endswith("value"), subject.metrics
                 path = Line(own["n"], own[name] - shift, width=0.8, label="sample path", color=1)
                 panels += panel(UPDATES, label, [*bands(table, name, shift), path], title)
+        if np.isfinite(table["value_min"]).any():  # one scale, to compare the two at a glance
+            for each in panels[:2]:
+                each.y.scale, each.y.tie = panels[0].y.scale, "value"
         members = subject.run.members
         assert members is not None
         caption = f"{len(members):,} members, which differ in their "
@@ -139,39 +147,50 @@ def landscape(model: Model, points: Array) -> Contours:
     half = 0.65 * (high - low).max() or 1.0
     x, y = (middle + np.linspace(-half, half, _GRID) for middle in (low + high) / 2)
     step = 1 if model.objective.cheap else 4
-    x, y = x[::step], y[::step]
-    grid = np.dstack(np.meshgrid(x, y)).reshape(-1, 2).astype(model.dtype)
-    z = np.array([model.objective.value_at(point) for point in grid])
-    nearest = np.array([model.region.nearest(point) for point in grid])
-    z[np.abs(nearest - grid).max(axis=1) > half / _GRID] = np.nan
-    return Contours(x, y, z.reshape(len(y), len(x)), label=Math("$f$"), series="f")
+    grid = np.dstack(np.meshgrid(x[::step], y[::step])).astype(model.dtype)
+    # The points just outside the set move onto its boundary, so the contours end exactly there.
+    nearest = np.apply_along_axis(model.region.nearest, 2, grid)
+    z = np.apply_along_axis(model.objective.value_at, 2, nearest)
+    z[np.linalg.norm(nearest - grid, axis=2) > 3 * step * half / _GRID] = np.nan
+    return Contours(nearest[..., 0], nearest[..., 1], z, label=Math("$f$"), series="f")
+
+
+def _plane(model: Model, found: Diagnostics, path: Array, diverged: bool, title: str) -> Panel:
+    (x, y), best = path.T, np.reshape([] if model.optimum is None else model.optimum, (-1, 2))
+    layers: list[Layer] = [Line(x, y, width=0.8, label="iterates", color=0)]
+    if found.ode and found.ode.path is not None:
+        u, v = found.ode.path.T
+        layers.append(Line(u, v, "dashed", 1.1, label="mean-field ODE", color=1))
+    if len(best):
+        layers.append(Points(best[:, 0], best[:, 1], "*", 11, label="optimum", color=4))
+    layers.append(Points(x[:1], y[:1], "o", 5.5, hollow=True, label="start", color=6))
+    layers.append(Points(x[-1:], y[-1:], "o", 3.5, label="last", color=6))
+    shown, axes = np.vstack([path, best]), [Axis(Math(f"$x_{i}$")) for i in (1, 2)]
+    if diverged:  # all of such a path would show nothing but its last step
+        reach = 10 * (np.abs(np.vstack([path[0], best])).max() or 1)
+        shown = shown[np.abs(shown).max(axis=1) <= reach]
+    ground = landscape(model, shown)
+    if diverged:
+        for axis, values in zip(axes, (ground.x, ground.y), strict=True):
+            axis.limits = np.min(values), np.max(values)
+    return Panel(axes[0], axes[1], [ground, *layers], title, equal=True)
 
 
 def paths(subjects: Sequence[Subject]) -> Iterator[Chart]:
     panels = []
     for subject in subjects:
         model, found = subject.model, subject.diagnostics
-        if model is None or found is None or found.path is None:
-            continue
-        x, y = found.path.T
-        layers: list[Layer] = [Line(x, y, width=0.8, label="iterates", color=0)]
-        shown = [found.path]
-        if found.ode and found.ode.path is not None:
-            u, v = found.ode.path.T
-            layers.append(Line(u, v, "dashed", 1.1, label="mean-field ODE", color=1))
-        if model.optimum is not None:
-            shown.append(best := model.optimum[None])
-            layers.append(Points(best[:, 0], best[:, 1], "*", 11, label="optimum", color=4))
-        layers += [
-            Points(x[:1], y[:1], "o", 5.5, hollow=True, label="start", color=6),
-            Points(x[-1:], y[-1:], "o", 3.5, label="last", color=6),
-        ]
-        layers.insert(0, landscape(model, np.vstack(shown)))
-        title = subject.name * (len(subjects) > 1)
-        panels.append(Panel(Axis(Math("$x_1$")), Axis(Math("$x_2$")), layers, title, equal=True))
+        if model and found and found.path is not None:
+            diverged = not np.abs(found.path).max() < 1e12 * (1 + np.abs(found.path[0]).max())
+            title = subject.name * (len(subjects) > 1)
+            try:
+                panels.append(_plane(model, found, found.path, diverged, title))
+            except RunError as error:  # a user's f need not be defined where the run never went
+                subject.left_out.append(f"The path is left out, for want of contours: {error}")
     caption = (
         "The iterates over the contours of f, which are drawn inside the constraint set only. A "
-        "long path is thinned to the points that reach furthest in each of its stretches."
+        "long path is thinned to the points that reach furthest in each of its stretches. Of one "
+        "that diverges, only the beginning is in view."
     )
     if panels:
         yield Chart("path", "The path", panels, caption, height=3.6 if len(panels) == 1 else 2.8)

@@ -82,7 +82,11 @@ class _Table:
         self.rows: list[dict[str, float]] = []
         self.t = np.zeros(updates + 1)  # by counter: the sum of the steps taken
         self._model, self._least, self._weighted = model, least_value(model), 0.0
+        self._restart()
+
+    def _restart(self) -> None:
         self._count, self._sums, self._largest = 0, np.zeros(2), np.zeros(2)
+        self._smallest = np.inf
 
     def add(self, stretch: Stretch) -> None:
         rows, seen = stretch
@@ -91,6 +95,7 @@ class _Table:
         steps = seen[:, STEP][applied]
         self.t[first + 1 :][: len(steps)] = self.t[first] + np.cumsum(steps)
         self._weighted += steps @ seen[:, NORM2][applied]
+        self._smallest = steps.min(initial=self._smallest)
         stale = seen[:, ERROR][used], (self.t[rows["n"]] - self.t[rows["s"]])[used]
         self._count += len(stale[0])
         self._sums += [values.sum() for values in stale]
@@ -113,13 +118,14 @@ class _Table:
             else energy(model.region, model.optimum, state.y),
             "t": self.t[n],
             "step": state.total[TAKEN] if n else nan,
+            "step_min": self._smallest if n else nan,
             "delay_error_mean": means[0],
             "delay_error_max": largest[0],
             "step_mass_mean": means[1],
             "step_mass_max": largest[1],
         }
         self.rows.append(row)
-        self._count, self._sums, self._largest = 0, np.zeros(2), np.zeros(2)
+        self._restart()
 
 
 def _corners(points: Array) -> Array:

@@ -61,7 +61,7 @@ def compare(model: Model, n: Array, t: Array, y: Array, gradients: float) -> Mea
     """`y` holds Y at the counters `n`, which is the interpolated curve A at the times `t`."""
     solve, window = Flow(model, gradients), float(t[-1]) / WINDOWS
     solution = solve(y[0], t)
-    solved: Array = np.isfinite(solution).all(axis=1)
+    solved = np.isfinite(solution.sum(axis=1))
     columns = {name: np.full(len(t), np.nan) for name in ("value", "flow_value", "window_gap")}
     path = np.full((len(t), 2), np.nan) if model.dim == 2 else None
     for index in range(len(t)):

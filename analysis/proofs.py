@@ -36,6 +36,16 @@ def _gradients(subject: Subject) -> list[Curve]:
     return curves
 
 
+def _steps(subject: Subject) -> list[Curve]:
+    if not (table := subject.diagnostics):
+        return []
+    cut = np.where(table["step_min"] < table["step"], table["step_min"], np.nan)
+    return [
+        Curve("step" * bool(np.isfinite(cut).any()), table["n"], table["step"]),
+        Curve("smallest in between", table["n"], cut, dots=True),
+    ]
+
+
 def descent(subjects: Sequence[Subject]) -> Iterator[Chart]:
     weighted = Math(r"$\Sigma_{k<n}\, \alpha_{k+1} \Vert \nabla f(X_k) \Vert^2$")
     parts = {
@@ -47,12 +57,13 @@ def descent(subjects: Sequence[Subject]) -> Iterator[Chart]:
         ),
         "The energy bounds the squared distance to the optimum, and exceeds it while Y is outside "
         "the set.": _along(subjects, "Energy (Definition 1)", Math("$E(Y_n)$"), "energy"),
-        "The step is the one that the method took at that update.": _along(
-            subjects, "Step taken", Math(r"$\alpha_n$"), "step"
+        "The step is the one that the method took at that update.": panel(
+            UPDATES, Math(r"$\alpha_n$"), lines(subjects, _steps), "Step taken"
         ),
     }
     if panels := [each for part in parts.values() for each in part]:
-        panels[0].legend = "best" if len(subjects) == 1 else None
+        for each in panels:
+            each.legend = "best"
         caption = " ".join(text for text, part in parts.items() if part)
         yield Chart("descent", "Descent", panels, caption, height=2.4)
 
@@ -98,9 +109,8 @@ def mean_field(subjects: Sequence[Subject]) -> Iterator[Chart]:
     panels = panel(Axis(_TIME), value, lines(subjects, values), "Value")
     gap = "distance from the ODE"
     panels += panel(Axis(_TIME), gap, lines(subjects, gaps), "Gap (Definition 2)")
-    if len(subjects) == 1:
-        for each in panels:
-            each.legend = "best"
+    for each in panels:
+        each.legend = "best"
     windows = ", ".join(f"{ode.window:.3g}" for ode in solved.values())
     caption = (
         "The run beside the solution of dy/dt = −∇f(project(y)) from the same start. Over a "

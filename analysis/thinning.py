@@ -17,7 +17,7 @@ KINDS = ("used", "discarded", "lost", "pending")
 USED, DROPPED, GONE, WAITING = range(4)
 _KIND = np.full(7, DROPPED)  # by outcome
 _KIND[[APPLIED, BUFFERED, LOST, PENDING]] = USED, USED, GONE, WAITING
-_EDGES, _SLICES = 200, 600  # of a logarithmic axis, and of the timeline
+_EDGES, _SLICES = 200, 800  # of a logarithmic axis, and of the timeline
 _TICKS = 2**20  # of the clock that tells when each iterate was made
 
 
@@ -40,6 +40,7 @@ class Timeline(NamedTuple):
     workers: Array  # by lane
     of: int  # how many workers there were
     timed: bool  # whether it is in seconds, or else in updates
+    blur: float  # two slices, so that strokes this wide leave no gap between busy slices
     lane: Array
     group: Array
     kind: Array
@@ -113,10 +114,9 @@ def survey(run: Run) -> Survey:
         elif groups.known:
             span[0] = 0
         workers = _choose(present, longest[present])
-        jobs = _jobs(run, workers, timed, clock, stride, span)
-        timeline = Timeline(
-            workers, len(present), timed, jobs[0], groups.of(workers[jobs[0]]), *jobs[1:]
-        )
+        lane, *jobs = _jobs(run, workers, timed, clock, stride, span)
+        blur, owner = 2 * (span[1] - span[0]) / (_SLICES - 1), groups.of(workers[lane])
+        timeline = Timeline(workers, len(present), timed, blur, lane, owner, *jobs)
     s, delay = latest.item[cells], latest.score[cells]
     return Survey(names, group, kind, s, delay, edges, counts[:, USED, :-1], timeline)
 

@@ -47,12 +47,23 @@ class Report(NamedTuple):
         return str(self.file)
 
 
+class Figures(dict[str, Chart]):
+    """Charts by name. `left_out` says what they lack, and why."""
+
+    left_out: Sequence[str] = ()
+
+    def __missing__(self, name: str) -> Chart:
+        raise KeyError(" ".join([f"no figure '{name}' among {', '.join(self)}.", *self.left_out]))
+
+
 def figures(
     runs: Runs, config: Source | None = None, *, changes: Changes = None, replay: Extent = "auto"
-) -> dict[str, Chart]:
-    """The charts of `report`, by name."""
+) -> Figures:
+    """The charts of `report`."""
     subjects = _study(_open(runs), passed_config(config, changes), replay, Observer())
-    return {chart.name: chart for part in contents.charts(subjects).values() for chart in part}
+    found = Figures({c.name: c for part in contents.charts(subjects).values() for c in part})
+    found.left_out = contents.omissions(subjects)
+    return found
 
 
 def report(

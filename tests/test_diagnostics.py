@@ -59,6 +59,7 @@ def test_every_column_equals_a_few_lines_of_numpy():
 
     coarse = dasgd.diagnose(run, counters=[100], updates=200, ode=False)
     assert coarse["n"].tolist() == [0, 100, 200]
+    np.testing.assert_allclose(coarse["step_min"][1:], alpha[:200].reshape(2, 100).min(axis=1))
     for name, values in (("delay_error", error), ("step_mass", mass)):
         blocks = values[:200].reshape(2, 100)
         np.testing.assert_allclose(coarse[f"{name}_max"][1:], blocks.max(axis=1))

@@ -1,0 +1,214 @@
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import PROGRAM, cli, cli_json, small, until
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dasgd
+from dasgd.analysis.thinning import Champions
+from dasgd.api import reporting
+
+HOSTILE = "_<script>document.title='x'</script>$\\bad{$"
+GROUPS = [{"count": 3, "name": HOSTILE}, {"name": "=slow", "lag": {"scale": 0.5, "power": 1}}]
+BOWL = {"name": "quadratic", "spectrum": [1.0, 4.0], "center": 1.0, "start": [2.0, 3.0]}
+ALWAYS = ["convergence", "delays", "delay-distribution", "timeline", "descent"]
+REPLAYED = ["staleness", "mean-field"]
+
+
+def bowl(scale=0.01, **keys):
+    return small(problem=BOWL, step={"schedule": "constant", "scale": scale}, **keys)
+
+
+def series(chart, name, panel=None):
+    frame = chart.to_frame()
+    rows = frame[frame["series"] == name]
+    return rows if panel is None else rows[rows["panel"] == frame["panel"].unique()[panel]]
+
+
+def test_the_command_writes_a_page_and_figures_and_overwrites_only_its_default_page():
+    dasgd.run(small(workers=GROUPS), "first")
+    made = cli_json("report", "first", "--figures", "out", "--formats", "PDF, csv")
+    assert made["file"] == "first/report.html" and made["left_out"] == []
+    expected = {f"out/{name}.{kind}" for name in ALWAYS + REPLAYED for kind in ("pdf", "csv")}
+    assert set(made["figures"]) == expected == set(map(str, Path("out").iterdir()))
+    assert ",'=slow," in Path("out/delays.csv").read_text()
+    page = Path(made["file"]).read_text()
+    assert "<script" not in page and not re.search(r'(src|href)="(?!data:|#)', page)
+    assert "--replay is 0" in cli("report", "first", "--replay", 0).stdout
+    assert "--replay is 0" in Path(made["file"]).read_text()
+    with pytest.raises(dasgd.InputError, match="already exists"):
+        dasgd.report("first", made["file"])
+    Path(made["file"]).write_text("my notes")
+    assert "already exists" in cli("report", "first", status=2).stderr
+    assert Path(made["file"]).read_text() == "my notes"
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on the PATH")
+def test_chromium_shows_every_figure_and_the_names_as_text(tmp_path):
+    runs = [dasgd.run(bowl(workers=GROUPS), "<b>one"), dasgd.run(bowl(0.02), "two", runs=5)]
+    page = dasgd.report(runs).file
+    assert page.parent == Path()
+    probe = """<iframe src="%s" onload="const d = this.contentDocument; document.body.textContent =
+        JSON.stringify([d.title, [...d.images].map(i => [i.parentNode.id, i.naturalWidth]),
+        d.querySelectorAll('script, td *, h1 *').length])"></iframe>"""
+    Path("probe.html").write_text(probe % page)
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync allow-file-access-from-files dump-dom"
+    flags += " no-sandbox" * (os.geteuid() == 0)
+    command = ["chromium", *(f"--{flag}" for flag in flags.split())]
+    command += [f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probe.html").as_uri()]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    title, images, injected = json.loads(re.search(r"<body>(.*)</body>", shown, re.S)[1])
+    assert (title, injected) == ("&lt;b&gt;one, two", 0)
+    assert {name for name, width in images if width > 300} == {
+        *ALWAYS,
+        *REPLAYED,
+        "path",
+        "ensemble-2",
+    }
+
+
+def test_the_figures_hold_the_runs_numbers():
+    run = dasgd.run(bowl(workers=GROUPS, updates=500))
+    charts, delay, outcome = dasgd.figures(run), run.trace["delay"], run.trace["outcome"]
+    by_time = series(charts["convergence"], "last iterate", panel=1)
+    assert by_time[["x", "y"]].iloc[-1].tolist() == [run.summary["seconds"], run.summary["value"]]
+    pending = series(charts["delays"], "pending at the end")
+    assert sorted(pending["y"]) == sorted(delay[outcome == "pending"])
+    slow = (run.trace["worker"] == 3) & (outcome == "applied")
+    tail = series(charts["delay-distribution"], "=slow", panel=1)
+    assert tail["y"].tolist() == pytest.approx([np.mean(delay[slow] >= x) for x in tail["x"]])
+    arrivals = series(charts["timeline"], "=slow: arrivals")
+    assert set(arrivals["y"]) == {3} and arrivals["high"].max() == run.trace["time"][slow][-1]
+    ground = series(charts["path"], "f")
+    np.testing.assert_allclose(ground["z"], (ground["x"] - 1) ** 2 / 2 + 2 * (ground["y"] - 1) ** 2)
+
+
+def test_the_timeline_shows_when_synchronous_workers_wait():
+    workers = [{"slowdown": {"seconds": 0.999}}, {"slowdown": {"seconds": 2.999}}]
+    run = dasgd.run(bowl(workers=workers, updates=2, method={"name": "synchronous"}))
+    chart = dasgd.figures(run, replay=0)["timeline"]
+    bars = [series(chart, f"group {group}")[["low", "high"]].round(9) for group in (0, 1)]
+    assert [own.values.tolist() for own in bars] == [[[0, 1], [3, 4]], [[0, 6]]]
+
+
+def test_one_straggler_in_a_long_trace_of_many_workers_stays_in_every_figure():
+    n = np.arange(200_000)
+    delay = np.minimum(n, 5 + n % 3)
+    delay[123_457], worker = 4321, n % 5000
+    rows = np.column_stack([delay, worker, n + 1])
+    np.savetxt("log.csv", rows, "%d", ",", header="delay,worker,time", comments="")
+    run = dasgd.replay("log.csv", bowl(1e-5, updates=len(n), workers=5000))
+    charts = dasgd.figures(run)
+    points = series(charts["delays"], "gradients used")
+    assert len(points) < 1000
+    assert points[points["y"] > 7][["x", "y"]].values.tolist() == [[123_457 - 4321, 4321]]
+    assert series(charts["delay-distribution"], "gradients used", 1)["y"].min() == 1 / len(n)
+    assert str(worker[123_457]) in charts["timeline"].panels[0].y.names
+    assert series(charts["staleness"], "largest", 1)["y"].max() == pytest.approx(4321e-5)
+
+
+@given(st.lists(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 9)), min_size=1), min_size=1))
+def test_each_cell_keeps_its_highest_score_however_the_items_are_chunked(chunks):
+    kept, items = Champions(4), [item for chunk in chunks for item in chunk]
+    for cell, score in (np.array(chunk).T for chunk in chunks):
+        kept.add(cell, score, 100 * cell + score)
+    for cell in {cell for cell, _ in items}:
+        best = max(score for other, score in items if other == cell)
+        assert (kept.score[cell], kept.item[cell]) == (best, 100 * cell + best)
+
+
+def test_a_long_run_has_diagnostics_of_its_start_and_says_so(monkeypatch):
+    run = dasgd.run(small())
+    monkeypatch.setattr(reporting, "_REPLAY_SECONDS", 1e-4)
+    charts = dasgd.figures(run)
+    assert "the first 600 of the 2,000 updates" in charts.left_out[0]
+    assert charts["staleness"].to_frame()["x"].max() == 600
+    assert charts["convergence"].to_frame()["x"].max() == 2000
+    assert dasgd.figures(run, replay="all")["staleness"].to_frame()["x"].max() == 2000
+
+
+def test_an_ensemble_shows_its_bands_and_its_diverged_members():
+    problem = {"name": "quadratic", "dim": 2, "start": {"uniform": [0, 1]}}
+    step = {"schedule": "constant", "scale": 3}
+    # |Y| doubles at each update, so the members that start furthest out overflow first.
+    config = small(problem=problem, step=step, workers=1, updates=1024)
+    run = dasgd.run(config, changes={"ensemble.redraw": "start"}, runs=40)
+    chart, diverged = dasgd.figures(run)["ensemble"], run.members["diverged"].sum()
+    assert 0 < diverged < 40 and series(chart, "diverged")["y"].max() == diverged
+    band = series(chart, "min to max", panel=2)
+    np.testing.assert_array_equal(band["high"], run.ensemble["distance_max"])
+    assert dasgd.report(run).file.stat().st_size < 5e6
+
+
+def test_a_folders_code_is_not_run_unless_its_config_is_passed():
+    Path("model.py").write_text(
+        "open('ran', 'w').close()\n"
+        "class build:\n"
+        "    dim, start = 3, [1, 2, 3]\n"
+        "    def gradient(self, x, rng): return x\n"
+        "    def value(self, x): return x @ x / 2\n"
+        "    def full_gradient(self, x): return x\n"
+    )
+    config = small(problem={"file": "model.py"}, updates=100)
+    dasgd.run(config, "own", changes={"step.scale": 5})
+    os.remove("ran")
+    charts = dasgd.figures("own")
+    assert list(charts) == ALWAYS and not Path("ran").exists()
+    with pytest.raises(KeyError, match="--config"):
+        charts["staleness"]
+    assert list(dasgd.figures("own", config)) == ALWAYS + REPLAYED
+    other = dasgd.figures("own", config, changes={"problem.noise": 1})
+    assert list(other) == ALWAYS and "differs in problem.noise" in other.left_out[0]
+
+
+def test_runs_with_little_to_draw_share_a_page():
+    dasgd.run(small(seconds=1e-6), "a/empty")
+    dasgd.run(small(delays={"scale": 0.5, "power": 1}), "a/run")
+    dasgd.run(small(updates=1, workers=1), "b/run")
+    made = dasgd.report(["a/empty", "a/run", "b/run"], "page.html")
+    assert made.left_out == [
+        "a/empty: The run made no update, so there is little to draw.",
+        "a/run: Nothing is drawn by time: the trace has no times or workers.",
+    ]
+    assert "finished after 0 updates" in made.file.read_text()
+
+
+def test_a_killed_run_shows_the_requests_that_were_pending():
+    settings = ["engine=virtual", "updates=1000000000", "problem.dim=10"]
+    command = [*PROGRAM, "run", "quickstart", "-o", "killed", *(f"--set={s}" for s in settings)]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        trace = Path("killed/trace.bin")
+        until(lambda: Path("killed/pending.bin").exists() and trace.stat().st_size > 10**6)
+        process.send_signal(signal.SIGKILL)
+    charts = dasgd.figures("killed")
+    assert list(charts) == ALWAYS + REPLAYED
+    assert {6, 7} & set(series(charts["timeline"], "pending at the end")["y"])
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"runs": "nowhere"}, "not a run folder"),
+        ({"runs": ["run"] * 15}, "from 1 to 14 runs"),
+        ({"out": "page.pdf"}, "must end in .html"),
+        ({"figures": "out", "formats": "jpg"}, "not as 'jpg'"),
+        ({"replay": -1}, "--replay must be"),
+        ({"config": "missing.toml"}, "no such file"),
+        ({"changes": {"seed": 1}}, "--config"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_written(options, words):
+    dasgd.run(small(updates=10), "run")
+    before = set(Path().rglob("*"))
+    with pytest.raises(dasgd.InputError, match=words):
+        dasgd.report(**{"runs": "run", **options})
+    assert set(Path().rglob("*")) == before
