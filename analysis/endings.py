@@ -75,13 +75,12 @@ class _Last:
         # From the optimum itself any noise leads away, so that alone is no symptom.
         if distance[-1] > _WORSE * distance[0] and (distance[0] > 0 or found):
             found["further"] = (
-                f"further from the optimum than it began ({number(distance[-1], 3)} against "
-                f"{number(distance[0], 3)})"
+                f"further from the optimum than it began ({number(distance[-1])} against "
+                f"{number(distance[0])})"
             )
         elif distance[0] != 0 and value[-1] - value[0] > (_WORSE - 1) * abs(value[0]):
             found["higher"] = (
-                f"at a higher value than it began ({number(value[-1], 3)} against "
-                f"{number(value[0], 3)})"
+                f"at a higher value than it began ({number(value[-1])} against {number(value[0])})"
             )
         return found
 
@@ -113,7 +112,7 @@ class _Last:
         series = read[known if np.isfinite(read[known][-1]) else "distance"][self._tail]
         rises = (np.diff(series) >= 0) & (np.diff(read["fingerprint"][self._tail]) != 0)
         half = len(series) // 2
-        if len(read["n"]) < 8 or not rises[len(rises) // 3 :].any():
+        if len(read["n"]) < 8 or not rises[len(rises) // 3 :].any() or np.diff(series).min() > 0:
             return False
         if series[half:].max() - series.min() < 0.5 * np.ptp(series):
             return False  # it is dying down
@@ -122,7 +121,7 @@ class _Last:
         down = self._allowed(-g, self._x)
         slope = down @ down
         if length(down + g) < 0.01 * length(g):  # inside the set, where the readings tell more
-            slope = np.fmax(slope, np.median(read["gradient_norm2"][self._tail]))
+            slope = np.fmax(slope, np.median(read["gradient_norm2"][-4:]))
         noise = (variance.sum() + model.dim * model.sigma**2) / (1 - model.method.momentum)
         first = length(self._allowed(-probe.sampled(self._start), self._start)) ** 2
         if not slope > 9 * noise + 1e-4 * first + 1e-4 * length(down + g) ** 2:
@@ -134,8 +133,12 @@ class _Last:
 
 def _cause(run: Run, model: Model, found: Stability, symptoms: dict[str, str]) -> tuple[str, str]:
     scale = float(run.config.step.scale)
+    first, last = run.readings[[0, -1], READING.index("value")]
+    if last > first and _points_downhill(model):
+        return "wrong-gradient", "the gradient has the wrong sign; `dasgd check` tests it"
     better = f"try step.scale = {found.auto if found.auto < scale / 1.5 else scale / 3:.2g}"
-    if scale > 0.9 * min(found.linear, found.limit):
+    # Between the limits of theory and of the pilots, a scale near "auto" has not earned the blame.
+    if scale > 0.9 * min(found.limit, max(found.linear, 1.5 * found.auto)):
         why = (
             f"the steps are too large for these delays. L is about {number(found.curvature, 2)}, "
             f"and L times the step mass in flight reaches "
@@ -152,22 +155,34 @@ def _cause(run: Run, model: Model, found: Stability, symptoms: dict[str, str]) -
             f"the start is {number(outside, 3)} outside the set, and under lazy projection Y has "
             'yet to come back; start inside it, or set method.projection = "eager"'
         )
-    if scale < found.linear / 100 and list(symptoms) == ["boundary"] and _barely_moved(run):
+    if (
+        scale < found.linear / 100
+        and list(symptoms) == ["boundary"]
+        and math.isclose(first, last, rel_tol=0.1)
+    ):
         return (
             "small-steps",
             f"the steps are too small to leave it; try step.scale = {found.auto:g}",
         )
-    if "oscillating" in symptoms or run.readings[-1, 1] > run.readings[0, 1]:
-        return "unexplained", (
-            "noise, very late gradients or wrong ones, since the steps look stable; "
-            "`dasgd check` tests the gradient"
-        )
+    if "oscillating" in symptoms:
+        return "late-gradients", f"the gradients are so late that they keep up a swing; {better}"
+    if last > first:
+        return "noise", f"noise, since the steps look stable and yet f rose; {better}"
     return "landscape", (
         "descent itself leads there from this start, since the steps look stable; "
         "`dasgd check` tests the gradient, and whether the problem is variationally coherent"
     )
 
 
-def _barely_moved(run: Run) -> bool:
-    first, last = run.readings[[0, -1], READING.index("value")]
-    return math.isclose(first, last, rel_tol=0.1)
+def _points_downhill(model: Model) -> bool:
+    """Whether f falls along the gradient at the start, where it must rise."""
+    probe = Probe(model)
+    g, variance = probe.estimate(probe.start, _DRAWS)
+    if not g @ g > 9 * variance.sum() / _DRAWS:
+        return False
+    shift = 1e-3 * max(1.0, float(np.abs(probe.start).max())) * g / np.abs(g).max()
+    along, against = (
+        model.objective.value_at(model.region.nearest(x).astype(model.dtype))
+        for x in (probe.start + shift, probe.start - shift)
+    )
+    return along < against

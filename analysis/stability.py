@@ -19,6 +19,7 @@ from ..optim.sets import Unconstrained
 from ..records.trace import Trace
 from ..spec.config import Config
 from .curvature import Probe, curvature, length
+from .diagnostics import least_value
 from .flight import Outline, batch, damping, flight
 
 _LINEAR_SHARE, _PILOT_SHARE = 0.6, 0.3  # of each limit; "auto" takes the larger result
@@ -90,6 +91,13 @@ def _parabola(model: Model, bend: float) -> Model:
     )
 
 
+class _End(NamedTuple):
+    values: Array  # f at the start and after each block
+    first: float  # the distance to the optimum at the start, or 0 where it is not known
+    distance: float
+    outside: float  # how far Y is from the set
+
+
 class _Pilot:
     """Runs along an outline. The method's damping is folded into the steps.
 
@@ -113,42 +121,27 @@ class _Pilot:
         self._draws = [draws[size] for size in sizes.tolist()]
         self._path = np.empty((len(sizes) + 1, model.dim), model.dtype)
         self._path[0] = self._model.initial().x
-        self._first, self._furthest = model.glance(self._path[0])
-        self._least = None if model.optimum is None else model.objective.value_at(model.optimum)
 
     def limit(self, guess: float) -> float:
         """The end of the range of stable scales, to within √2, or the guess if there is none."""
-        if self._furthest is not None:
-            # Descent itself may lead away from the optimum, and that is no fault of the scale.
-            self._run(guess / 4)
-            self._furthest = max(self._furthest, 1.1 * self._distance())
-        good = next((guess / 2**k for k in range(4) if self._is_stable(guess / 2**k)), None)
+        gentle = self._run(guess / 4)
+
+        def is_stable(scale: float) -> bool:
+            return _settles(self._run(scale), gentle, self._model)
+
+        good = next((guess / 2**k for k in range(4) if is_stable(guess / 2**k)), None)
         if good is None:
             return guess
-        while guess <= good < guess * 2**_DOUBLINGS and self._is_stable(2 * good):
+        while guess <= good < guess * 2**_DOUBLINGS and is_stable(2 * good):
             good *= 2
-        return good * math.sqrt(2) if self._is_stable(good * math.sqrt(2)) else good
-
-    def _distance(self) -> float:
-        return self._model.glance(self._path[-1])[1] or 0.0
-
-    def _is_stable(self, scale: float) -> bool:
-        """It never goes far uphill, and it settles below its start and no further from x*."""
-        values = self._run(scale)
-        if values is None or self._first is None:
-            return False
-        least = values.min() if self._least is None else self._least
-        return bool(
-            values.max() - least <= 4 * (self._first - least)
-            and values[-1 - len(values) // 4 :].max() < self._first
-            and self._distance() <= (self._furthest or math.inf)
-        )
+        return good * math.sqrt(2) if is_stable(good * math.sqrt(2)) else good
 
     @np.errstate(all="ignore")
-    def _run(self, scale: float) -> Array | None:
-        """f after each block, unless the pilot diverges."""
-        model, path, values = self._model, self._path, []
+    def _run(self, scale: float) -> _End | None:
+        """None if it diverges."""
+        model, path = self._model, self._path
         state, g, fixed = model.initial(), np.empty_like(path[0]), model.fixed
+        values = [model.objective.value_at(path[0])]
         for n, (s, step) in enumerate(zip(self._stale, scale * self._steps, strict=True)):
             self._draws[n](path[s], g, n, 0)
             outcome = model.update(
@@ -158,4 +151,23 @@ class _Pilot:
             if outcome != APPLIED:
                 return None
             values.append(model.objective.value_at(path[n + 1]))
-        return np.array(values)
+        first, last = (model.glance(x)[1] or 0.0 for x in (path[0], path[-1]))
+        return _End(np.array(values), first, last, length(state.y - path[-1]))
+
+
+def _settles(end: _End | None, gentle: _End | None, model: Model) -> bool:
+    """It never goes far uphill, and ends lower and nearer than it began, with Y back in the set.
+
+    Descent itself may lead away from the optimum or out of the set. What a `gentle` run does too
+    is no fault of the scale.
+    """
+    if end is None or gentle is None:
+        return False
+    values, least = end.values, least_value(model)
+    least = values.min() if least is None else least
+    return bool(
+        values.max() - least <= 4 * (values[0] - least)
+        and values[-1 - len(values) // 4 :].max() < values[0]
+        and end.distance <= max(1.1 * gentle.distance, (end.first + gentle.distance) / 2)
+        and (model.optimum is None or end.outside <= 2 * gentle.outside + 0.01 * end.first)
+    )

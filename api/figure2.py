@@ -28,7 +28,7 @@ class _Path(NamedTuple):
 
 # Beale's valley is 160 times flatter than it is steep, so only short delays let a run down it.
 _PATHS = {
-    "beale": (_Path([1.0, 1.0], 0.01, 8.0, 1000), _Path([-0.5, 1.5], 0.01, 8.0, 1000)),
+    "beale": (_Path([1.0, 1.0], 0.01, 8.0, 1000), _Path([-0.5, 1.5], 0.01, 4.0, 1000)),
     "polar": (_Path([0.6, 0.6], 1.0, 1.0, 16),),
 }
 _EXTENTS = {"beale": 4.0, "polar": 1.0}

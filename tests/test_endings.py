@@ -109,3 +109,13 @@ def test_an_ensemble_counts_its_members_that_ended_further_away():
     further = np.count_nonzero(run.members["distance"] > 1.05 * np.sqrt(2))
     assert 0 < further == run.summary["ending"]["members_further"] < 40
     assert f"{further} of the 40 members" in run.summary["notes"][-1]
+
+
+class Uphill(NoOptimum):
+    def gradient(self, x, rng):
+        return -super().gradient(x, rng)
+
+
+def test_a_steady_climb_is_blamed_on_the_gradient():
+    found = summary(problem=Uphill(), step=constant(1e-4))
+    assert found["ending"] == {"symptoms": ["higher"], "cause": "wrong-gradient"}

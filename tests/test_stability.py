@@ -167,3 +167,10 @@ def test_noise_bounds_the_scale():
 def test_auto_is_a_repeatable_number_at_the_extremes(keys):
     first, second = (prepared(**keys)[0].step.scale for _ in range(2))
     assert 0 < first == second < math.inf
+
+
+@pytest.mark.parametrize("workers", [1, 4, 32])
+def test_auto_does_not_throw_a_corner_start_into_rosenbrocks_trap(workers):
+    problem = {"name": "rosenbrock", "dim": 2, "start": 2.0}
+    run = dasgd.run(small(problem=problem, step={}, workers=workers))
+    assert run.x.min() > 0.5  # the trap is beside the origin
