@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from dasgd.api.checking import check as check
     from dasgd.api.diagnosing import diagnose as diagnose
     from dasgd.api.diagnosing import mean_field as mean_field
-    from dasgd.api.checking import check as check
     from dasgd.api.opening import export as export
     from dasgd.api.opening import load as load
     from dasgd.api.replaying import replay as replay
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from dasgd.api.reproducing import reproduce as reproduce
     from dasgd.api.running import resume as resume
     from dasgd.api.running import run as run
+    from dasgd.api.sweeping import Sweep as Sweep
+    from dasgd.api.sweeping import sweep as sweep
     from dasgd.engines.ssh import Hosts as Hosts
     from dasgd.errors import InputError as InputError
     from dasgd.errors import RunError as RunError
@@ -34,6 +36,7 @@ _HOMES = {
     "InputError": "errors",
     "Run": "records.run",
     "RunError": "errors",
+    "Sweep": "api.sweeping",
     "Update": "optim.rules",
     "diagnose": "api.diagnosing",
     "check": "api.checking",
@@ -47,6 +50,7 @@ _HOMES = {
     "reproduce": "api.reproducing",
     "resume": "api.running",
     "run": "api.running",
+    "sweep": "api.sweeping",
 }
 __all__ = list(_HOMES)
 

@@ -57,7 +57,7 @@ def _memory(pid):
 
 @dataclasses.dataclass
 class Case:
-    """`rivals` maps a name to (the ratio aimed at, one or more sides of which the fastest counts)."""
+    """`rivals` maps a name to the ratio aimed at and its sides, of which the fastest counts."""
 
     name: str
     ours: Side

@@ -11,7 +11,7 @@ from numba.extending import is_jitted
 from . import loops
 from .jit import Array, Kernel, bind
 from .method import Method
-from .noise import LANES, make_key
+from .noise import LANES, Stream, make_key, uniforms
 from .objective import Objective
 from .rows import READING
 from .rules import OwnRule
@@ -37,11 +37,12 @@ def sampler(objective: Objective, sigma: float, key: Array) -> Sampler:
 
 
 def warm(objective: Objective, sigma: float, dtype: np.dtype | str) -> None:
-    """Load the kernels of `sampler` before any clock starts, and run none of a user's code."""
+    """Load a worker's kernels before any clock starts, and run none of a user's code."""
     if not is_jitted(objective.sample):
         objective = dataclasses.replace(objective, stochastic=lambda *_: None)
     x, g = np.zeros((2, objective.dim), dtype)
     sampler(objective, sigma, make_key(0, 0))(x, g, 0, 0)
+    uniforms(make_key(0, 0), Stream.SLOWDOWN, 0, 1)
 
 
 @dataclasses.dataclass
