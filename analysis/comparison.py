@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..records.ledger import Cell
 from ..spec.config import Config
-from ..spec.grid import Entry, Options, Setting
+from ..spec.grid import Entry, Goal, Options, Setting
 from . import ranking
 from .summary import plain
 
@@ -35,7 +35,7 @@ class Contender:
     def tuned(cls, entry: Entry, tuning: list[list[Cell]], options: Options) -> "Contender":
         """The fewest failures win, then the best median, then the inside of the grid."""
         keys = [
-            (ranking.failures(cells), *ranking.standing(cells, options.rank, options.target))
+            (ranking.failures(cells), *ranking.standing(cells, options.rank, options.goal))
             for cells in tuning
         ]
         least = min(keys, default=None)
@@ -88,19 +88,22 @@ class Sweep:
         return self._one_method and spelled(contender.entry.condition) or contender.entry.method
 
     @functools.cached_property
-    def targets(self) -> dict[str, float | None]:
+    def goals(self) -> dict[str, Goal]:
         """By contest."""
-        if self.options.target is not None:
-            return dict.fromkeys(self.contests, self.options.target)
+        goal = self.options.goal
+        if goal.target is not None:
+            return dict.fromkeys(self.contests, goal)
         return {
-            title: ranking.common_target([cell for one in group for cell in one.fresh["rerun"]])
+            title: goal._replace(
+                target=ranking.common_target([cell for one in group for cell in one.fresh["rerun"]])
+            )
             for title, group in self.contests.items()
         }
 
     def ranked(self, contest: str, stage: str = "rerun") -> list[Contender]:
         def key(one: Contender) -> tuple[float, ...]:
             cells = one.fresh[stage]
-            standing = ranking.standing(cells, self.options.rank, self.targets[contest])
+            standing = ranking.standing(cells, self.options.rank, self.goals[contest])
             return *standing, ranking.failures(cells)
 
         return sorted(self.contests[contest], key=key)
@@ -115,22 +118,21 @@ class Sweep:
         }
 
     def _rows(self, stage: str) -> Iterator[dict[str, Any]]:
-        for contest, target in self.targets.items() if self.seeds[stage] else ():
+        for contest, goal in self.goals.items() if self.seeds[stage] else ():
             ranked = self.ranked(contest, stage)
             scores = [
-                {
-                    what: [ranking.score(c, what, target) for c in one.fresh[stage]]
-                    for what in SCORES
-                }
+                {what: [ranking.score(c, what, goal) for c in one.fresh[stage]] for what in SCORES}
                 for one in ranked
             ]
             for index, (one, own) in enumerate(zip(ranked, scores, strict=True)):
+                if not index or own != scores[index - 1]:  # rows that agree on every seed are tied
+                    rank = index + 1
                 after = scores[index + 1][self.options.rank] if one is not ranked[-1] else None
                 pairs = zip(own[self.options.rank], after or (), strict=False)
-                known = {"final": True, "gradients": target is not None}
-                known["seconds"] = target is not None and not one.winner.config.delays
+                known = {"final": True, "gradients": goal.target is not None}
+                known["seconds"] = known["gradients"] and not one.winner.config.delays
                 yield {
-                    "rank": scores.index(own) + 1,  # rows that agree on every seed share it
+                    "rank": rank,
                     "label": self.label(one),
                     "contest": contest,
                     "method": one.entry.method,
@@ -138,9 +140,12 @@ class Sweep:
                     "winner": _data(one.winner.values),
                     "scale": one.winner.config.step.scale,
                     "edges": one.entry.edges(one.winner),
+                    "all_settings_failed": bool(one.tuning)
+                    and all(map(ranking.failures, one.tuning)),
                     "runs": len(one.fresh[stage]),
                     "failures": ranking.failures(one.fresh[stage]),
-                    "target": target,
+                    "target": goal.target,
+                    "fleeting": ranking.fleeting(one.fresh[stage], goal),
                     "reached": sum(value < float("inf") for value in own["gradients"]),
                     **{w: ranking.estimate(own[w])._asdict() if known[w] else None for w in SCORES},
                     "beats_next": after and sum(mine < theirs for mine, theirs in pairs),
@@ -166,6 +171,7 @@ class Sweep:
                 "status": "finished" if not lost else "failed" if errors else "diverged",
                 "measure": self.options.measure,
                 "rank": self.options.rank,
+                "reach": "lasting" if self.options.goal.lasting else "first",
                 "seeds": {stage: list(seeds) for stage, seeds in self.seeds.items()},
                 "coverage": {
                     stage: ranking.trimmed(len(self.seeds[stage]))[1]
@@ -195,14 +201,14 @@ class Sweep:
         rows = []
         for contest, one, stage, setting, seed, cell in self._cells():
             timed = stage != "tuning" or self.options.rank != "final"  # else it has few readings
-            target = self.targets[contest] if timed else None
+            goal = self.goals[contest] if timed else Goal(None)
             rows.append(
                 {"method": one.entry.method}
                 | _data(one.entry.condition | setting.values)
                 | {"stage": stage, "seed": seed, "winner": setting is one.winner}
                 | {"status": cell.status, "updates": cell.curve[-1:, 0].sum().astype(int)}
-                | {"final": ranking.score(cell, "final", target)}
-                | {f"{what}_to_target": ranking.score(cell, what, target) for what in SCORES[1:]}
+                | {"final": ranking.score(cell, "final", goal)}
+                | {f"{what}_to_target": ranking.score(cell, what, goal) for what in SCORES[1:]}
                 | {"folder": cell.folder and str(self.folder / cell.folder)}
             )
         varied = (key for one in self.contenders for key in one.entry.condition | one.entry.axes)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..optim.jit import Array
+from ..spec.grid import Goal
 from . import comparison_text as text
 from . import ranking
 from .charts import Axis, Band, Chart, Layer, Line, Panel, Points
@@ -25,12 +26,9 @@ def charts(sweep: Sweep) -> Iterator[Chart]:
             ("rerun", "comparison", "The winners on fresh seeds"),
             ("confirm", "confirmed", "The winners on a real cluster"),
         ):
-            if count := len(sweep.seeds[stage]):
-                caption = (
-                    f"Medians of {count} seeds, with {ranking.trimmed(count)[1]:.0%} intervals at "
-                    "each point. The dotted line is the target."
-                )
-                panels = list(_progress(sweep, drawn, stage, sweep.targets[contest]))
+            if sweep.seeds[stage]:
+                caption = f"{text.seeds(sweep.summary, stage)}. The dotted line is the target."
+                panels = list(_progress(sweep, drawn, stage, sweep.goals[contest].target))
                 yield Chart(name + suffix, title + where, panels, caption, height=2.9)
         if panels := list(_tuning(sweep, drawn)):
             caption = (
@@ -55,7 +53,7 @@ def _measure_axis(label: str, values: Array, ceiling: float) -> Axis:
 def _ceiling(drawn: list[Contender]) -> float:
     """A little above where the runs start, or where most of a row's seeds end."""
     levels = [cell.curve[0, -1] for one in drawn for cell in one.fresh["rerun"] if len(cell.curve)]
-    ends = [ranking.standing(one.fresh["rerun"], "final", None)[0] for one in drawn]
+    ends = [ranking.standing(one.fresh["rerun"], "final", Goal(None))[0] for one in drawn]
     top = max([*levels, min(ends) if np.isfinite(min(ends)) else -np.inf], default=1.0)
     return top + abs(top)
 
@@ -93,12 +91,12 @@ def _progress(
 
 
 def _tuning(sweep: Sweep, drawn: list[Contender]) -> Iterator[Panel]:
-    rank, target = sweep.options.rank, sweep.options.target
+    rank, goal = sweep.options.rank, sweep.options.goal
     label = f"final {sweep.options.measure}" if rank == "final" else f"{rank} to target"
     ceiling = _ceiling(drawn) if rank == "final" else np.inf
     medians = {
         one: [
-            np.inf if ranking.failures(cells) else ranking.standing(cells, rank, target)[0]
+            np.inf if ranking.failures(cells) else ranking.standing(cells, rank, goal)[0]
             for cells in one.tuning
         ]
         for one in drawn
@@ -131,13 +129,19 @@ def _tuning(sweep: Sweep, drawn: list[Contender]) -> Iterator[Panel]:
 
 def write_report(sweep: Sweep) -> None:
     summary = sweep.summary
-    blocks: list[Block] = [*text.tables(summary), *map(Note, text.warnings(summary))]
-    blocks += [*text.remarks(summary), *sweep.charts.values()]
+    blocks: list[Block] = [Heading("Ranking")]
+    for table in text.tables(summary):  # a narrow column may wrap, but not inside an interval
+        table.rows = [
+            [*row[:2], *(c.replace(", ", ",\N{NBSP}") for c in row[2:])] for row in table.rows
+        ]
+        blocks.append(table)
+    blocks += [*map(Note, text.warnings(summary)), *text.remarks(summary)]
+    blocks += [Heading("Figures"), *sweep.charts.values()]
     if len(sweep.contests) > _MOST_CONTESTS or max(map(len, sweep.contests.values())) > _MOST_LINES:
         blocks.append(
             f"Figures show the first {_MOST_CONTESTS} conditions and the best {_MOST_LINES} rows."
         )
-    blocks += [Heading("Settings"), *filter(None, [text.winners(summary)])]
+    blocks += [Heading("Settings"), text.winners(summary)]
     for label, config in list(sweep.winners.items())[: _MOST_LINES * _MOST_CONTESTS]:
         blocks.append(Listing(f"The config of {label}", json.dumps(config.as_data(), indent=1)))
     write_page(sweep.folder / "report.html", f"Sweep: {sweep.name}", blocks, force=True)

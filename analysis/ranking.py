@@ -3,6 +3,7 @@
 Only the order of the seeds is used, so those need no invented value and are never left out.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 
 from ..optim.jit import Array
 from ..records.ledger import CURVE, Cell
+from ..spec.grid import Goal
 
 LEVEL = 0.95
 
@@ -21,6 +23,7 @@ class Estimate(NamedTuple):
     high: float
 
 
+@functools.cache
 def trimmed(count: int) -> tuple[int, float]:
     """How many seeds an interval for the median leaves out at each end, and its true coverage.
 
@@ -46,25 +49,34 @@ def estimate(values: Sequence[float]) -> Estimate:
     return Estimate(*band(np.array(values, float)).tolist())
 
 
-def score(cell: Cell, what: str, target: float | None) -> float:
-    """The `final` measure, or the `seconds` or `gradients` until a reading first met the target."""
-    if target is None and what != "final":
+def score(cell: Cell, what: str, goal: Goal) -> float:
+    """The `final` measure, or the `seconds` or `gradients` until a reading reached the goal."""
+    if goal.target is None and what != "final":
         return math.nan
     if cell.status != "finished":
         return math.inf
     if what == "final":
         return float(cell.curve[-1, -1])
-    met = np.flatnonzero(cell.curve[:, -1] <= target)
-    return float(cell.curve[met[0], CURVE.index(what)]) if len(met) else math.inf
+    met = cell.curve[:, -1] <= goal.target
+    if goal.lasting:
+        met = np.logical_and.accumulate(met[::-1])[::-1]
+    return float(cell.curve[met.argmax(), CURVE.index(what)]) if met.any() else math.inf
+
+
+def fleeting(cells: Sequence[Cell], goal: Goal) -> bool:
+    """Whether most seeds only passed through the target, and took twice as long to stay below."""
+    lasting = Goal(goal.target, True)
+    passed = [score(c, "gradients", lasting) > 2 * score(c, "gradients", goal) for c in cells]
+    return sum(passed) > len(cells) / 2
 
 
 def failures(cells: Sequence[Cell]) -> int:
     return sum(cell.status != "finished" for cell in cells)
 
 
-def standing(cells: Sequence[Cell], what: str, target: float | None) -> tuple[float, float]:
+def standing(cells: Sequence[Cell], what: str, goal: Goal) -> tuple[float, float]:
     """Lower is better. Among those that mostly miss the target, the final measure decides."""
-    first, second = ([score(cell, one, target) for cell in cells] for one in (what, "final"))
+    first, second = ([score(cell, one, goal) for cell in cells] for one in (what, "final"))
     return estimate(first).median, estimate(second).median
 
 

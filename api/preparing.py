@@ -68,8 +68,8 @@ def _examine(config: Config, problem: str, options: Options) -> tuple[int, bool]
     state = model.initial()
     if math.isnan(cells.measured(model.reading(0, state.total, state.x), options.measure)):
         raise InputError(
-            f"sweep.measure: the problem has no {options.measure} to rank by; give it value(x), "
-            'or give it an optimum and set sweep.measure = "distance"'
+            f"sweep.measure: the problem has no {options.measure} to rank by. A value needs its "
+            "value(x), a distance its optimum, and gradient_norm2 its full_gradient(x)"
         )
     cheap = model.objective.cheap
     default = 12 if model.dim >= 100_000 else 200 if cheap else 48

@@ -3,8 +3,10 @@
 import contextlib
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
+from ..analysis.charts import save_charts
 from ..analysis.comparison import Contender, Sweep
 from ..analysis.comparison_report import write_report
 from ..engines.control import Observer, stop_signals
@@ -32,6 +34,7 @@ def sweep(
     reruns: int | None = None,
     confirm: int | None = None,
     target: float | None = None,
+    figures: Place = None,
     jobs: int | None = None,
     dask: str | None = None,
     observer: Observer | None = None,
@@ -40,12 +43,14 @@ def sweep(
 
     The grid is `vary`, as {"step.scale": [0.01, 0.1]}, together with the config's [sweep].
     `confirm` runs the winners on that many more seeds on a real cluster. Simulated cells are
-    computed on `jobs` cores, or by the Dask scheduler at `dask`.
+    computed on `jobs` cores, or by the Dask scheduler at `dask`. `figures` is a new folder in
+    which to save the report's figures too.
 
     If `out` already holds this sweep, only the cells that it lacks are computed.
     """
     if out is None or not os.path.isfile(os.path.join(out, SWEEP)):
         check_unused(out)
+    check_unused(figures)
     named = {"runs": runs, "reruns": reruns, "confirm": confirm, "target": target}
     changes = parse_changes(changes) | {f"sweep.{k}": v for k, v in named.items() if v is not None}
     draft, observer = read(config), observer or Observer()
@@ -69,7 +74,9 @@ def sweep(
             ) from None
         result = Sweep(ledger.folder, prepared.name, options, seeds, contenders, cells.computed)
         ledger.save(result.summary)
-        write_report(result)
+    write_report(result)
+    if figures is not None:
+        save_charts(result.charts.values(), Path(figures))
     return result
 
 

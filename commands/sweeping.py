@@ -23,6 +23,7 @@ from .options import COUNT, JSON, POOL, SET, together
 )
 @click.option("--target", type=float, metavar="VALUE", help="Report the time to reach this value.")
 @click.option("-o", "--out", metavar="DIR", help="A new folder, or a sweep's own to resume it.")
+@click.option("--figures", metavar="DIR", help="Save each figure as PDF, SVG, PNG and CSV here.")
 @together(SET, POOL, JSON)
 def sweep(as_json: bool, **options: Any) -> None:
     """Tune on a grid, rerun each method's best on fresh seeds, and rank them.
@@ -32,7 +33,7 @@ def sweep(as_json: bool, **options: Any) -> None:
     \b
     Examples:
       dasgd sweep comparison
-      dasgd sweep quickstart --set engine=virtual --vary step.scale=0.005,0.02,0.08
+      dasgd sweep quickstart --set engine=virtual --vary step.scale=0.04,0.16,0.64
       dasgd sweep my.toml --vary method.name=dasgd,rennala --vary step.scale=0.01,0.1,1
     """
 

@@ -7,6 +7,7 @@ condition, and each of its values gets its own winners.
 import collections
 import itertools
 import math
+import os
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -15,17 +16,23 @@ from pydantic import Field
 
 from ..errors import InputError
 from ..optim.method import Method
-from ..optim.table import Count, Folded, Positive, Real, Table, Whole, kinds
+from ..optim.table import Count, Folded, Positive, Real, Table, Whole, kinds, suggest
 from .code import OwnMethod
 from .config import Config
 from .loading import Draft, as_table, parse_changes, parse_value, validate
 
 MAX_SETTINGS = 100_000
 MAX_SEEDS = 100_000
+PATH_KEYS = (".file", ".data", ".test", ".start")
 PICKERS = ("method", "method.name", "method.file")
 Axes = dict[str, list[Any]]
 Seeds = Annotated[Count, Field(le=MAX_SEEDS)]
 Measure = Literal["value", "distance", "gradient_norm2", "average_value", "average_distance"]
+
+
+class Goal(NamedTuple):
+    target: float | None
+    lasting: bool = False  # whether it counts as reached only once no later reading is above it
 
 
 class Options(Table):
@@ -34,9 +41,15 @@ class Options(Table):
     confirm: Annotated[Whole, Field(le=MAX_SEEDS)] = 0  # and more, on a real cluster
     measure: Annotated[Measure, Folded] = "value"
     target: Real | None = None
+    reach: Annotated[Literal["first", "lasting"] | None, Folded] = None
     rank: Annotated[Literal["final", "seconds", "gradients"], Folded] = "final"
     vary: dict[str, Any] = {}
     methods: list[Any] = []
+
+    @property
+    def goal(self) -> Goal:
+        """Tuning for the first reading to meet a target would pick steps that swing through it."""
+        return Goal(self.target, self.reach == "lasting" if self.reach else self.rank != "final")
 
     @property
     def fresh(self) -> int:
@@ -105,7 +118,7 @@ def parse_axes(texts: Any) -> dict[str, Any]:
             raise InputError(f"--vary {key}: is given twice; list all its values in one")
         values = parse_value(f"[{listed}]")
         if not isinstance(values, list):  # names need no quotes
-            values = [parse_value(one) for one in listed.strip(" [],").split(",")]
+            values = [parse_value(one) for one in listed.strip(" []").removesuffix(",").split(",")]
         whole = len(values) == 1 and (isinstance(values[0], list) or _is_spaced(values[0]))
         axes[key] = values[0] if whole else values
     return axes
@@ -139,20 +152,17 @@ def _axes(table: Any, draft: Draft | None = None) -> Axes:
         listed = given if isinstance(given, list | tuple | range | np.ndarray) else [given]
         if not 0 < len(listed) <= MAX_SETTINGS:
             raise InputError(f"vary: {key} must have from 1 to {MAX_SETTINGS:,} values")
-        values = [_plain(one, draft) for one in listed]
+        values = [v.tolist() if isinstance(v, np.generic | np.ndarray) else v for v in listed]
+        if not key.startswith("constraint") and ".params." not in key:  # TOML has no None
+            values = [None if type(v) is str and v.lower() == "none" else v for v in values]
+        if draft and key.endswith(PATH_KEYS) and ".params." not in key:
+            values = [os.path.relpath(draft.folder / v) if type(v) is str else v for v in values]
         if key in ("seed", "member"):
             raise InputError(f"vary: {key} is not a key to vary; --runs sets the number of seeds")
         if len(set(map(repr, values))) < len(values):
             raise InputError(f"vary: {key} lists a value twice")
         axes[key] = values
     return axes
-
-
-def _plain(value: Any, draft: Draft | None) -> Any:
-    named = isinstance(value, str) and draft is not None and "." in value
-    if named and draft and (draft.folder / value.split(":")[0]).is_file():
-        return str(draft.folder / value)
-    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
 def tuned(key: str) -> bool:
@@ -168,7 +178,10 @@ def expand(draft: Draft, vary: Any, changes: Any) -> tuple[Options, list[Entry]]
     draft = draft._replace(table=table)
     given = _axes({k: [v] for k, v in changes.items() if _is_pinned(k)}) | _axes(parse_axes(vary))
     shared = {k: v for k, v in _axes(options.vary, draft).items() if k not in changes} | given
-    methods = _methods(draft, options, {k: shared.pop(k) for k in PICKERS if k in shared})
+    picked = {key: shared.pop(key) for key in PICKERS if key in shared}
+    if options.methods:
+        picked |= {key: [changes[key]] for key in PICKERS if key in changes}
+    methods = _methods(draft, options, picked)
     if len(methods) == 1 and not options.methods and not shared:
         raise InputError(f"{draft.name}: nothing is varied; add --vary KEY=A,B,C or [sweep]")
     conditions = {key: values for key, values in shared.items() if not tuned(key)}
@@ -221,15 +234,21 @@ def _has(draft: Draft, key: str) -> bool:
 
 
 def _methods(draft: Draft, options: Options, picked: Axes) -> list[tuple[str, Draft, Axes]]:
-    """Each method's label, its config, and its own grid."""
-    if picked and options.methods:
-        raise InputError(f"{draft.name}: lists sweep.methods, so {[*picked][0]} cannot be varied")
+    """Each method's label, config and own grid. Of those that are listed, `picked` selects."""
     base = _method_table(draft.table.get("method", {}))
     tables = [_method_table(method) for method in options.methods]
-    for key, values in picked.items():
-        tables += [_method_table(v if key == "method" else {key[7:]: v}) for v in values]
+    asked = [_method_table(value) for value in picked.get("method", ())]
+    asked += [{"name": value} for value in picked.get("method.name", ())]
+    asked += [{"file": os.path.abspath(str(value))} for value in picked.get("method.file", ())]
+    if tables and asked:
+        known = [{_label(t).lower(), str(t.get("label", _label(t))).lower()} for t in tables]
+        wanted = {_label(table).lower() for table in asked}
+        for name in wanted.difference(*known):
+            hint = suggest(name, sorted(set().union(*known)))
+            raise InputError(f"{draft.name}: sweep.methods does not list '{name}'; {hint}")
+        tables = [table for table, names in zip(tables, known, strict=True) if names & wanted]
     found = []
-    for table in tables or [base]:
+    for table in tables or asked or [base]:
         label, axes = table.pop("label", None), _axes(table.pop("vary", {}), draft)
         for key in (key for key in axes if not _is_pinned(key)):
             raise InputError(

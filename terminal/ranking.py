@@ -8,7 +8,7 @@ from ..text import clean, table
 
 def describe(summary: dict[str, Any]) -> str:
     lines = []
-    for one in filter(None, [*text.tables(summary), text.winners(summary)]):
+    for one in (*text.tables(summary), text.winners(summary)):
         lines += [one.caption, *table([one.head, *one.rows], one.left), ""]
     lines += [*text.warnings(summary), *text.remarks(summary), f"Report: {summary['report']}"]
     return clean("\n".join(lines))

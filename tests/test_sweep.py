@@ -15,7 +15,7 @@ from dasgd.engines import virtual
 from dasgd.optim.method import Method
 from dasgd.optim.table import kinds
 from dasgd.records.ledger import Cell
-from dasgd.spec.grid import expand, parse_axes
+from dasgd.spec.grid import Goal, expand, parse_axes
 from dasgd.spec.loading import read
 from helpers import ROOT, cli, cli_json, ends, start, until, write_config
 from hypothesis import given
@@ -70,13 +70,15 @@ def test_censoring_changes_no_figure_that_is_below_the_budget(times, budget):
         assert found in (true, math.inf) and (true <= budget or found == math.inf)
 
 
-def test_a_seed_that_diverges_later_has_not_reached_the_target():
-    curve = np.array([[0, 0.0, 0, 9.0], [1, 2.5, 7, 0.5], [2, 3.0, 8, 4.0]])
-    scores = [
-        ranking.score(Cell("finished", curve), w, 1.0) for w in ("final", "seconds", "gradients")
-    ]
-    assert scores == [4.0, 2.5, 7]
-    assert ranking.score(Cell("diverged", curve), "seconds", 1.0) == math.inf
+def test_when_a_target_counts_as_reached():
+    curve = np.array([[0, 0.0, 0, 9.0], [1, 2.5, 7, 0.5], [2, 3.0, 8, 4.0], [3, 9.0, 30, 0.7]])
+    cell, first, lasting = Cell("finished", curve), Goal(1.0), Goal(1.0, lasting=True)
+    scores = [ranking.score(cell, what, first) for what in ("final", "seconds", "gradients")]
+    assert scores == [0.7, 2.5, 7]
+    assert ranking.score(cell, "seconds", lasting) == 9.0
+    assert ranking.fleeting([cell], first) and not ranking.fleeting([cell], lasting)
+    assert ranking.score(cell, "seconds", Goal(0.1)) == math.inf
+    assert ranking.score(Cell("diverged", curve), "seconds", first) == math.inf
 
 
 def test_cells_equal_whole_runs_and_winners_meet_fresh_seeds():
@@ -142,6 +144,7 @@ def test_ranking_by_time_to_a_target_picks_another_winner():
     final = sweep(config(), vary=vary, changes=changes, runs=5)
     soonest = sweep(config(), vary=vary, changes=changes | {"sweep.rank": "seconds"}, runs=5)
     assert [one.summary["ranking"][0]["scale"] for one in (final, soonest)] == [0.05, 0.2]
+    assert [one.summary["reach"] for one in (final, soonest)] == ["first", "lasting"]
 
 
 def test_an_error_in_one_cell_spoils_no_other_and_one_in_all_stops_at_once():
@@ -284,6 +287,30 @@ def test_bad_input_is_refused_before_anything_is_written(keys, vary, words):
 )
 def test_values_as_users_type_them(text, values):
     assert parse_axes(text) == {"k": values}
+
+
+def test_the_callers_keys_take_precedence_over_the_configs():
+    vary, changes = ["method.name=rennala,dasgd", "method.clip=none,1"], ["step.scale=0.5"]
+    _, entries = expand(read("comparison"), vary, changes)
+    assert [(entry.method, len(entry.settings)) for entry in entries] == [
+        ("dasgd", 2),
+        ("rennala", 10),
+    ]
+    configs = [setting.config for entry in entries for setting in entry.settings]
+    assert {(one.step.scale, one.method.clip) for one in configs} == {(0.5, None), (0.5, 1)}
+
+
+def test_the_example_is_confirmed_on_a_cluster_and_has_a_report():
+    changes = {"seconds": 0.3, "constraint": config()["constraint"], "processes": 2}
+    vary = {"method.name": ["my rule", "dasgd"], "step.scale": [0.1, 0.3]}
+    options = {"changes": changes, "vary": vary, "runs": 1, "confirm": 1, "figures": "figures"}
+    found = sweep(ROOT / "examples/compare.toml", **options)
+    assert {row["label"] for row in found.summary["confirmed"]} == {"my rule", "dasgd"}
+    for cell in found.to_frame().query("stage == 'confirm'").itertuples():
+        run = dasgd.load(cell.folder)
+        assert run.summary["engine"] == "cluster"
+        assert cell.final == run.summary["value"] < run.metrics["value"][0]
+    assert Path("figures/confirmed.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_the_packaged_comparison_has_every_method_and_is_not_for_run():
