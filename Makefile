@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test soak lint
+.PHONY: run test soak bench lint
 
 run: .venv/.run
 	$(BIN)/dasgd run quickstart
@@ -11,6 +11,17 @@ test: .venv/.test
 
 soak: .venv/.test
 	$(BIN)/pytest -q -m long
+
+# TABLES="cluster engines" picks some of the tables.
+bench: .venv/.test .peers/.ready
+	$(BIN)/pip install --quiet torch==2.13.0
+	benchmarks/isolated $(BIN)/python benchmarks/run.py $(TABLES)
+
+.peers/.ready:
+	$(PYTHON) -m venv .peers
+	.peers/bin/pip install --quiet torch==2.13.0 numpy pyzmq msgpack ray "dask[distributed]" \
+		mpi4py mpich jax simpy scikit-learn
+	touch $@
 
 # mypy names a package after its folder, so it reads the checkout through a link named dasgd.
 lint: .venv/.test

@@ -122,7 +122,7 @@ def dasgd(*arguments, key="updates_per_s", **changes):
 def workload(dim, workers, updates, *arguments, **changes):
     """The peers' job, as `dasgd run`."""
     shape = {"problem__dim": dim, "workers": workers, "updates": updates}
-    return dasgd("run", HERE / "workload.toml", "-o", "out", *arguments, **shape, **changes)
+    return dasgd("run", HERE / "workload.toml", "-o", "out", *arguments, **shape | changes)
 
 
 def peer(script, *arguments, key="updates_per_s", unit=1.0, **values):
