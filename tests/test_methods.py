@@ -237,3 +237,14 @@ def test_written_as_a_users_own_it_gives_the_same_run(method):
     assert run.average.tobytes() == built_in.average.tobytes()
     dasgd.resume("run", config(own, noise=0.5), changes={"gradients": 200})
     assert dasgd.replay("run", config(own, noise=0.5, gradients=200)).summary["verified"]
+
+
+@pytest.mark.parametrize("method", [METHODS[4], METHODS[6], METHODS[9]], ids=lambda m: m["name"])
+def test_a_real_cluster_goes_on_when_the_worker_that_all_wait_for_leaves(method):
+    groups = [{"count": 4}, {"slowdown": {"seconds": 1000.0}, "leave": 0.1}]
+    dasgd.run(config(method, engine="cluster", workers=groups, processes=2), "run")
+    run = dasgd.resume("run", changes={"gradients": 200})
+    assert_sound("run")
+    assert (~np.isnan(run.trace["service"])).sum() == 200
+    assert not set(run.trace["outcome"][run.trace["worker"] == 4]) & {"applied", "buffered"}
+    np.testing.assert_allclose(run.x, by_hand(method, run.trace, 5)[0], rtol=1e-12)

@@ -132,14 +132,14 @@ def test_a_rule_that_holds_everyone_does_not_hang():
 
 def test_a_rule_in_main_runs_on_a_cluster_and_in_a_pool():
     script = f"""
-import dasgd, dasgd.api.sweeping
+import dasgd, dasgd.api.cells
 dasgd.api.cells._ALONE = 0
 def build(power=1.0):
     return lambda update: update.apply(step=update.step / (1 + update.delay) ** power)
 config = {small(updates=60)!r} | {{"method": {{"build": build}}}}
 real = dasgd.run(config | {{"engine": "cluster"}})
 assert dasgd.replay(real.folder, config).summary["verified"]
-found = dasgd.api.sweeping.sweep(config, vary={{"method.params.power": [0.0, 4.0]}}, runs=1, jobs=2)
+found = dasgd.sweep(config, vary={{"method.params.power": [0.0, 4.0]}}, runs=1, jobs=2)
 print(found.summary["ranking"][0]["winner"])
 """
     done = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True)

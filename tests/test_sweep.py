@@ -47,7 +47,7 @@ def no_report(monkeypatch, request):
 
 
 def sweep(table, out=None, **options):
-    return sweeping.sweep(table, out, **{"jobs": 1, "runs": 2} | options)
+    return dasgd.sweep(table, out, **{"jobs": 1, "runs": 2} | options)
 
 
 @pytest.mark.parametrize("count", [1, 2, 5, 6, 10, 17, 100, 5000])
