@@ -26,17 +26,21 @@ if TYPE_CHECKING:
     from dasgd.errors import InputError as InputError
     from dasgd.errors import RunError as RunError
     from dasgd.optim.rules import Update as Update
+    from dasgd.records.logs import ImportOptions as ImportOptions
     from dasgd.records.run import Run as Run
     from dasgd.spec.config import Config as Config
     from dasgd.spec.loading import load_config as load_config
+    from dasgd.spec.networks import TorchProblem as TorchProblem
 
 _HOMES = {
     "Config": "spec.config",
     "Hosts": "engines.ssh",
+    "ImportOptions": "records.logs",
     "InputError": "errors",
     "Run": "records.run",
     "RunError": "errors",
     "Sweep": "api.sweeping",
+    "TorchProblem": "spec.networks",
     "Update": "optim.rules",
     "diagnose": "api.diagnosing",
     "check": "api.checking",

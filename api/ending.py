@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
+from ..analysis.learning import describe_learning
 from ..analysis.summary import summarize
 from ..errors import InputError, Interrupted, RunError
 from ..optim.jit import Array
@@ -48,6 +49,9 @@ class Ending:
         run = Run(folder, manifest, config, {}, trace, readings, points)
         if ensemble := self.facts.get("ensemble"):
             self.diverged = ensemble["diverged"] == ensemble["runs"]
+        with self.guard():
+            learned, notes = ({}, []) if self.error else describe_learning(run, model.objective)
+            self.facts |= learned | {"notes": [*self.facts.get("notes", []), *notes]}
         run.summary = summarize(run, *self._status(state), self.facts, model)
         if writer:
             with self.guard():

@@ -23,7 +23,7 @@ def call(what: str, function: Callable[..., Any], /, *arguments: Any, **named: A
         return function(*arguments, **named)
     except (InputError, RunError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         report = traceback.TracebackException.from_exception(error)
         report.stack[:] = [
             frame
@@ -42,7 +42,8 @@ def _frozen(x: Array) -> Array:
 
 
 def store(what: str, result: Any, out: Array) -> None:
-    result = np.asarray(result)
+    if type(result) is not np.ndarray:
+        result = call(what, np.asarray, result)
     if result.dtype.kind not in "fiu":
         raise InputError(f"{what} must be an array of real numbers, not {result.tolist()!r:.60}")
     if result.shape != out.shape:
@@ -62,8 +63,12 @@ class _OwnProblem:
         self.unused["state"]["counter"][2:] = request, key[1]
         self.unused["state"]["key"][:] = key[0], Stream.USER
         self.bits.state = self.unused
-        result = call("gradient(x, rng)", self.problem.gradient, _frozen(x), self.rng)
-        store("the result of gradient(x, rng)", result, g)
+        try:
+            result = call("gradient(x, rng)", self.problem.gradient, _frozen(x), self.rng)
+            store("the result of gradient(x, rng)", result, g)
+        except (InputError, RunError) as error:
+            who = f"worker {worker}" if worker >= 0 else f"request {request}"
+            raise type(error)(f"{who}: {error}") from None
 
     def value(self, _: None, x: Array) -> float:
         if not hasattr(self.problem, "value"):
@@ -76,6 +81,13 @@ class _OwnProblem:
             store("the result of full_gradient(x)", result, g)
         else:
             g[:] = math.nan
+
+    def held_out(self, x: Array) -> dict[str, float | None]:
+        def scores() -> dict[str, float | None]:
+            found = dict(self.problem.held_out(_frozen(x)) or {})
+            return {str(name): None if v is None else float(v) for name, v in found.items()}
+
+        return call("held_out(x)", scores) if hasattr(self.problem, "held_out") else {}
 
 
 def own_objective(problem: Any) -> Objective:
@@ -90,10 +102,14 @@ def own_objective(problem: Any) -> Objective:
             points[name] = np.empty(dim)
             store(f"the problem's `{name}`", getattr(problem, name), points[name])
     own = _OwnProblem(problem)
-    return Objective(int(dim), None, own.value, own.gradient, own.sample, cheap=False, **points)
+    kernels = own.value, own.gradient, own.sample
+    return Objective(int(dim), None, *kernels, cheap=False, held_out=own.held_out, **points)
 
 
 def own_region(function: Callable[[Array], Array]) -> Region:
+    if not callable(function):
+        raise InputError("the function that you name must return the projection, a function of y")
+
     def project(bounds: Array, y: Array, x: Array) -> None:
         store("the projection's result", call("the projection", function, _frozen(y)), x)
         if not np.isfinite(x).all():
@@ -103,6 +119,9 @@ def own_region(function: Callable[[Array], Array]) -> Region:
 
 
 def own_schedule(function: Callable[[float], float]) -> Callable[[Array, float], Array]:
+    if not callable(function):
+        raise InputError("the function that you name must return the schedule, a function of n")
+
     def formula(n: Array, power: float) -> Array:
         steps = call("the schedule", lambda: np.array([float(function(k)) for k in n.tolist()]))
         for bad in np.flatnonzero(~((steps >= 0) & np.isfinite(steps)))[:1]:

@@ -1,6 +1,7 @@
 """What every problem has: its common config keys, and the kernels that it builds."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -42,6 +43,8 @@ class Objective:
     optimum: Array | None = None  # a minimiser over the problem's own domain
     start: Array | None = None  # used when the config has none; by default the origin
     cheap: bool = True  # whether f can be evaluated in mid-run without changing the delays
+    shards: int = 1  # worker i takes its minibatches from shard i mod this
+    held_out: Callable[[Array], dict[str, float | None] | None] | None = None  # x -> test scores
 
     @property
     def sample(self) -> Kernel:
@@ -81,6 +84,10 @@ class Problem(Table):
 
     def objective(self, workers: int) -> Objective:
         raise NotImplementedError
+
+    def settled(self) -> Self:
+        """With the keys filled in that only the built problem knows."""
+        return self
 
     def domain(self) -> Constraint:
         """The constraint of a config that names none."""

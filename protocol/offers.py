@@ -53,6 +53,8 @@ def accept(offer: Offer, own: Problem | None) -> Problem:
                 "copy them here, and name their config with --config"
             )
         return problem
+    if "dtype" not in own.model_fields_set and offer.problem.get("dtype") == "float32":
+        own = own.settled()  # a float32 network says so only once it is built
     mine, theirs = _terms(own), offer.problem
     for key in sorted(mine.keys() | theirs.keys(), key=lambda key: key != "name"):
         if key in own.files() and key in theirs and mine[key] != theirs[key]:

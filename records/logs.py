@@ -72,6 +72,8 @@ class Log:
                 raise InputError(f"--holds: the header of {self.path} says otherwise; add --column")
         elif len(sheet.columns) == 1 and unnamed:
             columns[options.holds or "delay"] = unnamed[0]
+            if sheet.names:
+                self.notes.append(f"{sheet.listing()} was taken for the header of the delays.")
         elif sheet.names:
             raise InputError(
                 f"{self.path} has no column named `delay` or `s`; it has {sheet.listing()}. "

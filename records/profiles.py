@@ -23,6 +23,7 @@ _KINDS = {
     **dict.fromkeys(("speed", "speeds", "score", "rate", "throughput"), "speed"),
 }
 _WORKER = (*SPELLINGS["worker"], "device", "name", "host")
+_TOTALS = ("total", "sum", "mean", "average")
 _TRACE = (*SPELLINGS["delay"], "s")
 _MAX_JSON = 2**28  # characters
 _SHORTEST = 1e-9  # seconds: a virtual clock must move
@@ -107,6 +108,7 @@ def _of_table(path: Path, profile: Profile) -> tuple[list[Array], str | None]:
     if profile.column is None and sheet.named(*_TRACE) is not None:
         return _of_trace(Trace.of(_logged(path)), profile), "seconds"
     worker = sheet.named(*_WORKER)
+    worker = worker if worker is not None and any(sheet.sample(worker)) else None
     column = _column(sheet, profile, worker)
     kind = profile.kind or _KINDS.get(sheet.names[column] if sheet.names else "")
     numbered = worker is not None and all(map(is_number, sheet.sample(worker)))
@@ -119,6 +121,9 @@ def _of_table(path: Path, profile: Profile) -> tuple[list[Array], str | None]:
             raise sheet.fault(block.rows[bad], column, what)
         values.append(block.numbers[:, 0])
         if block.texts:
+            for total in (w for w in set(block.texts[0]) if w.casefold() in _TOTALS):
+                row = block.rows[block.texts[0].index(total)]
+                raise sheet.fault(row, labels[0], f"{total!r} is no worker; remove this row")
             workers.append(np.array([names.setdefault(w, len(names)) for w in block.texts[0]]))
         else:
             workers.append(block.numbers[:, 1] if labels else block.rows)

@@ -26,7 +26,7 @@ DEFAULT_OFFSET = 1000.0
 
 
 def settle(config: Config, exponent: float | None = None) -> Config:
-    """Fill in the constraint, the schedule and the offset where the config leaves them open.
+    """Fill in the constraint, schedule, offset and dtype where the config leaves them open.
 
     `exponent` is the growth of the delays, where that is not the configured one.
     """
@@ -43,7 +43,9 @@ def settle(config: Config, exponent: float | None = None) -> Config:
     if step.schedule == "auto":
         validate(Step, as_table(step) | {"schedule": name, "offset": offset}, "step")
     config = config.with_step(schedule=name, offset=offset)
-    return config.changed(constraint=config.constraint or config.problem.domain())
+    with _section("problem"):
+        problem = config.problem.settled()
+    return config.changed(problem=problem, constraint=config.constraint or problem.domain())
 
 
 @contextlib.contextmanager
@@ -165,7 +167,7 @@ def digests(config: Config) -> dict[str, str]:
     for name, table in sections.items():
         for key, path in table.files().items():
             found[f"{name}.{key}"] = file_digest(path, f"{name}.{key}")
-        if isinstance(table, Code) and (passed := table.build or table.object) is not None:
+        if isinstance(table, Code) and (passed := table.passed) is not None:
             found[f"{name}.object"] = getattr(passed, "__qualname__", type(passed).__qualname__)
     return found
 

@@ -1,5 +1,6 @@
 """Tables that name a user's own code, and the loading of that code."""
 
+import contextlib
 import copy
 import importlib.util
 import inspect
@@ -8,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from pydantic import Field, PrivateAttr, model_validator
 
 from ..errors import InputError
@@ -18,6 +20,8 @@ from ..optim.objective import Dimension, Objective, Problem
 from ..optim.rules import OwnRule
 from ..optim.sets import Constraint, Region
 from ..optim.table import File, Table, suggest, wrong
+from .builds import Builds, seeded
+from .networks import TorchProblem
 
 
 class Code(Table):
@@ -46,6 +50,11 @@ class Code(Table):
         """Whether this table was read from a run folder, whose code is never run."""
         return self._inert
 
+    @property
+    def passed(self) -> Any:
+        """What was passed from Python, if anything was."""
+        return self.object if self.build is None else self.build
+
     def files(self) -> dict[str, str]:
         return {"file": _split(self.file)[0]} if self.file else {}
 
@@ -61,12 +70,17 @@ class Code(Table):
         self.refuse_if_inert()
         if self.object is not None:
             return self.object
-        build = self.build or _load(self.file)
+        with self._building():
+            build = self.build or _load(self.file)
         try:
             inspect.signature(build).bind(**self.params)
         except TypeError as error:
             raise InputError(f"params do not fit {self.file or 'build'}: {error}") from None
-        return custom.call(self.file or "build()", build, **copy.deepcopy(self.params))
+        with self._building():
+            return custom.call(self.file or "build()", build, **copy.deepcopy(self.params))
+
+    def _building(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
 
 def _split(file: str) -> tuple[str, str]:
@@ -99,10 +113,33 @@ class OwnProblem(Code, Problem):
     name: str = "custom"
     dim: Dimension | None = None
 
+    _builds: Builds = PrivateAttr(default_factory=Builds)
+
+    def _building(self) -> contextlib.AbstractContextManager[None]:
+        return seeded(self.file and _split(self.file)[0])
+
+    def settled(self) -> Self:
+        if "dtype" in self.model_fields_set or self.inert:
+            return self
+        self._builds.spare = self._take()
+        single = getattr(self._builds.spare, "dtype", None) in ("float32", np.float32)
+        return self.model_copy(update={"dtype": "float32" if single else "float64"})
+
+    def _take(self) -> Any:
+        problem, self._builds.spare = self._builds.spare, None
+        return self.make() if problem is None else problem
+
     def objective(self, workers: int) -> Objective:
-        objective = custom.own_objective(self.make())
+        problem = self._take()
+        if isinstance(problem, TorchProblem):
+            problem = copy.copy(problem)
+            problem.threads = self.threads
+        objective = custom.own_objective(problem)
         if self.dim not in (None, objective.dim):
             raise wrong("dim", f"is {self.dim}, but the problem has dimension {objective.dim}")
+        # An object travels whole. A pool of threads that ran before a fork would hang after it.
+        if self.object is None and self.threads == 1:
+            self._builds.compare(objective, self.dtype)
         return objective
 
 

@@ -23,6 +23,7 @@ from ..optim.table import (
     suggest,
     wrong,
 )
+from . import data  # noqa: F401 (as above)
 from .code import Code, OwnMethod
 from .timing import MAX_WORKERS, Delays, Group, Growth
 
