@@ -55,6 +55,8 @@ def _scatter(subject: Subject, several: bool) -> Panel:
         text = f"q = {fitted(fit)}"
         whose = f" of {_group(subject, index)}" * (len(fits) > 1)
         label = f"fit{whose}" + f": {text}" * (not several)
+        if len(fits) == 1 and not several:
+            label = Math(rf"fit: $s^q$, $q$ = {fitted(fit)}")
         dash: Any = ("solid", "dashed", "dotted", "dashdot")[rank % 4]
         line = fit["scale"] * s ** fit["exponent"]
         layers.append(
@@ -139,8 +141,7 @@ def _lanes(subject: Subject, jobs: Timeline, title: str) -> Panel:
         if (own := jobs.kind == kind).any():
             x, y = jobs.end[own], jobs.lane[own]
             layers.append(Points(x, y, marker, 4.5, True, label=label, color="k"))
-    seconds = "virtual seconds" if subject.run.config.simulated else "seconds"
-    along = Axis(seconds if jobs.timed else Math("update $n$"))
+    along = Axis(subject.seconds if jobs.timed else Math("update $n$"))
     names = [str(worker) for worker in jobs.workers]
     return Panel(along, Axis("worker", limits=(len(names) - 0.4, -0.6), names=names), layers, title)
 

@@ -70,8 +70,8 @@ def value_axis(subjects: Sequence[Subject], point: str = "X_n") -> tuple[str, di
 def convergence(subjects: Sequence[Subject]) -> Iterator[Chart]:
     value, shifts = value_axis(subjects)
     timed = [subject for subject in subjects if (subject.metrics["time"] > 0).any()]
-    virtual = {subject.run.config.simulated for subject in timed}
-    seconds = Axis("virtual seconds" if virtual == {True} else "seconds", "log")
+    clocks = {subject.seconds for subject in timed}
+    seconds = Axis(min(clocks, key=len, default=""), "log")
     panels = []
     for name, label in (("value", value), ("distance", DISTANCE)):
         for along, axis in [("n", UPDATES), *[("time", seconds)] * bool(timed)]:
@@ -86,7 +86,7 @@ def convergence(subjects: Sequence[Subject]) -> Iterator[Chart]:
 
             panels += panel(axis, label, lines(subjects, curves))
     caption = "The last iterate and the ergodic average, read at log-spaced counters."
-    if len(virtual) > 1:
+    if len(clocks) > 1:
         caption += " Some of these runs count virtual seconds, and others real ones."
     if any(subject.run.ensemble for subject in subjects):
         caption += " An ensemble is shown here by its sample path."
@@ -126,7 +126,7 @@ def ensembles(subjects: Sequence[Subject]) -> Iterator[Chart]:
                 each.y.scale, each.y.tie = panels[0].y.scale, "value"
         members = subject.run.members
         assert members is not None
-        caption = f"{len(members):,} members, which differ in their "
+        caption = f"{len(members):,} members, each with its own "
         caption += " and ".join(["noise", *subject.run.config.ensemble.redraw]) + "."
         if (lost := np.sort(members["updates"][members["diverged"]])).size:
             n = np.unique(np.append(table["n"], lost[[0, -1]] + 1))

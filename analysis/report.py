@@ -82,7 +82,10 @@ def _facts(subject: Subject) -> dict[str, str]:
     )
     schedule = step.schedule.replace("^p", f"^{step.power}")
     scale = step.scale if isinstance(step.scale, str) else number(step.scale)
-    mean = "" if run.members is None else f" (mean of {len(run.members):,})"
+    mean = ""
+    if run.ensemble and run.members is not None:
+        lost = np.count_nonzero(run.members["diverged"])
+        mean = f" (mean of {len(run.members) - lost:,}{f'; {lost:,} diverged' * bool(lost)})"
     return {
         "status": f"{summary['status']} after {summary['updates']:,} updates",
         "problem": f"{config.problem.name}, d = {run.start.size:,}",
@@ -118,5 +121,5 @@ def _groups(subjects: Sequence[Subject]) -> Table:
                     f"{fit['s_from']:,} to {fit['s_to']:,} ({fit['points']:,})" if fit else "-",
                 ]
             )
-    head = [*["run"] * several, *head, "set q", "fitted q", "over s (points)"]
+    head = [*["run"] * several, *head, "configured q", "fitted q", "over s (points)"]
     return Table(head, rows, caption, left=1 + several)

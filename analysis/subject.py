@@ -22,6 +22,12 @@ class Subject:
     diagnostics: Diagnostics | None = None
     left_out: list[str] = dataclasses.field(default_factory=list)  # each with its reason
 
+    @property
+    def seconds(self) -> str:
+        """What its times are."""
+        virtual = self.run.config.simulated and self.run.manifest.source != "import"
+        return "virtual seconds" if virtual else "seconds"
+
     @functools.cached_property
     def least(self) -> float | None:
         return None if self.model is None else least_value(self.model)
