@@ -12,6 +12,7 @@ from ..engines.cluster import Network
 from ..engines.control import Observer, stop_signals
 from ..engines.ensemble import Ensemble
 from ..engines.journal import Job, Readings
+from ..engines.launcher import dismiss_standby
 from ..engines.resources import check_fits
 from ..engines.seats import seating
 from ..engines.ssh import Hosts, portable_problem
@@ -61,6 +62,8 @@ def run(
         draft = draft.changed({"workers": hosts.least})
     checked = draft.check()
     network = _network(checked, hosts, bind, advertise)
+    if checked.engine != "cluster" or checked.delays:
+        dismiss_standby()
     many = ensemble_of(checked, runs, jobs, dask)
     setup = set_up(checked, draft.name, local=network is None)
     return begin(setup, out, many, observer or Observer(), network)

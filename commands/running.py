@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from ..engines.launcher import standby
 from ..terminal.command import Result, execute
 from .options import ADVERTISE, BIND, CONFIG, COUNT, ENSEMBLE, HOSTS, JSON, OUT, SET, together
 
@@ -34,7 +35,8 @@ def run(as_json: bool, **options: Any) -> None:
 
         return run(observer=observer, **_with_hosts(options))
 
-    execute(action, as_json)
+    with standby(not (options["hosts"] or options["bind"])):
+        execute(action, as_json)
 
 
 @click.command()
@@ -90,7 +92,8 @@ def worker(as_json: bool, slowdown: str | None, **options: Any) -> None:
         )
         return Result({"status": "finished"}, "The master has ended the run.")
 
-    execute(action, as_json)
+    with standby((options["processes"] or options["count"]) > 1):
+        execute(action, as_json)
 
 
 @click.command()

@@ -4,7 +4,8 @@ The launcher is a fresh interpreter, so it never imports the caller's `__main__`
 do on its standard input, and that pipe is then a lifeline: when the caller ends, however it ends,
 the pipe closes and every worker goes.
 
-This module runs as the launcher's `__main__`, and imports nothing heavy before reading the pipe.
+This module runs as the launcher's `__main__`. It imports nothing heavy at its top, so that a command
+can start a launcher before its own imports, and the two load side by side.
 """
 
 import contextlib
@@ -48,6 +49,53 @@ def private_folder() -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+class _Interpreter:
+    """A launcher process that has not been told what to do."""
+
+    def __init__(self, *arguments: str, fds: tuple[int, ...] = ()) -> None:
+        self.reports, report = os.pipe()
+        os.set_blocking(self.reports, False)
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(report), *arguments],
+            stdin=subprocess.PIPE,
+            stdout=2,  # what a user's code prints must not spoil `--json`
+            pass_fds=(report, *fds),
+            env=os.environ | _ONE_THREAD,
+            process_group=0,  # Ctrl-C is for the master to handle
+        )
+        os.close(report)
+
+    def close(self, patience: float) -> None:
+        assert self.process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # it may still be preparing
+            self.process.wait(patience)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        os.close(self.reports)
+
+
+_waiting: list[_Interpreter] = []
+
+
+@contextlib.contextmanager
+def standby(wanted: bool = True) -> Iterator[None]:
+    """Have an interpreter load the libraries now, for the next `Launcher` to take over."""
+    if wanted:
+        _waiting.append(_Interpreter("preload"))
+    try:
+        yield
+    finally:
+        dismiss_standby()
+
+
+def dismiss_standby() -> None:
+    while _waiting:
+        _waiting.pop().close(0)
+
+
 class Launcher:
     def __init__(
         self, prepare: Prepare, count: int, folder: Path, fds: tuple[int, ...] = ()
@@ -63,24 +111,13 @@ class Launcher:
         except Exception as error:
             raise InputError(f"the problem cannot be sent to worker processes: {error}") from None
         self._folder, self._alive, self._unread = folder, set(range(count)), b""
-        self._reports, report = os.pipe()
-        os.set_blocking(self._reports, False)
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=2,  # what a user's code prints must not spoil `--json`
-            pass_fds=(report, *fds),
-            env=os.environ | _ONE_THREAD,
-            process_group=0,  # Ctrl-C is for the master to handle
-        )
-        os.close(report)
-        header = {"path": sys.path, "count": count, "folder": str(folder), "report": report}
-        assert self._process.stdin is not None
+        self._interpreter = _waiting.pop() if _waiting and not fds else _Interpreter(fds=fds)
+        header = {"path": sys.path, "count": count, "folder": str(folder), "size": len(job)}
+        pipe = self._interpreter.process.stdin
+        assert pipe is not None
         with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.write(
-                json.dumps(header | {"size": len(job)}).encode() + b"\n" + job
-            )
-            self._process.stdin.flush()
+            pipe.write(json.dumps(header).encode() + b"\n" + job)
+            pipe.flush()
 
     @property
     def alive(self) -> int:
@@ -89,7 +126,7 @@ class Launcher:
     def exits(self) -> list[Exit]:
         """The processes that have ended since the last call."""
         try:
-            data = os.read(self._reports, 2**16)
+            data = os.read(self._interpreter.reports, 2**16)
         except BlockingIOError:
             return []
         *lines, self._unread = (self._unread + data).split(b"\n")
@@ -106,15 +143,7 @@ class Launcher:
 
     def close(self) -> None:
         """Kill every process, and return when they are gone."""
-        assert self._process.stdin is not None
-        with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):  # it may still be preparing
-            self._process.wait(1.0)
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-        os.close(self._reports)
+        self._interpreter.close(1.0)
 
 
 def _attempt(function: Callable[[], Any], record: Path) -> Any:
@@ -145,11 +174,15 @@ def leave_with_lifeline() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _main() -> None:
-    header = json.loads(sys.stdin.buffer.readline())
+def _main(report: str, preload: str = "") -> None:
+    gc.disable()  # importing makes no garbage
+    if preload:
+        from ..worker.process import preload as load
+
+        load()
+    header = json.loads(sys.stdin.buffer.readline() or sys.exit())
     job, folder = sys.stdin.buffer.read(header["size"]), Path(header["folder"])
     sys.path += [entry for entry in header["path"] if entry not in sys.path]
-    gc.disable()  # importing makes no garbage
     import cloudpickle
 
     work = _attempt(lambda: cloudpickle.loads(job)(), folder / "error-all")
@@ -170,7 +203,7 @@ def _main() -> None:
             while children and (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] in children:
                     line = [children.pop(ended[0]), os.waitstatus_to_exitcode(ended[1])]
-                    os.write(header["report"], json.dumps(line).encode() + b"\n")
+                    os.write(int(report), json.dumps(line).encode() + b"\n")
     finally:
         for pid in children:
             os.kill(pid, signal.SIGKILL)  # a worker has nothing to save, and may be stopped
@@ -181,4 +214,4 @@ def _main() -> None:
 
 
 if __name__ == "__main__":
-    _main()
+    _main(*sys.argv[1:])

@@ -10,7 +10,7 @@ from pathlib import Path
 import threadpoolctl
 
 from ..optim.model import sampler, warm
-from ..optim.noise import make_key
+from ..optim.noise import Stream, make_key, uniforms
 from ..optim.objective import Problem
 from ..protocol import messages, sockets
 from ..protocol.join import Ticket
@@ -23,6 +23,11 @@ from .link import Link
 
 def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+def preload() -> None:
+    """Most of a first kernel's cost is Numba setting itself up, whichever kernel it is."""
+    uniforms(make_key(0, 0), Stream.SLOWDOWN, 0, 1)
 
 
 @dataclasses.dataclass
