@@ -14,7 +14,9 @@ from ..optim.jit import Array
 
 FLOOR = 4  # a fit starts where delays pass this many times K
 _LEAST_POINTS, _LEAST_SPAN = 5, 3.0
-_BINS_PER_DECADE = 8
+_BINS_PER_DECADE, _PER_BIN = 8, 5
+_PROBES = 12 * _BINS_PER_DECADE * _PER_BIN  # no trace has 10¹² rows
+_RANGE = 50  # an envelope is fitted over this last factor of s
 
 
 class Line:
@@ -55,40 +57,76 @@ class Line:
 
 
 class Envelope:
-    """The largest delay in each log-spaced bin of s, fed a chunk at a time."""
+    """The longest delay in flight at each of some log-spaced counters, fed a chunk at a time.
+
+    The largest delay of a whole bin would rise with the bin's width alone, as more draws reach
+    further into a tail. Every bin has the same number of probes, so steady delays fit 0.
+    """
 
     def __init__(self) -> None:
-        self._delay, self._s = np.full((2, 19 * _BINS_PER_DECADE), -1, np.int64)
+        # By the first probe that a request spans, and the first that it does not.
+        self._delay, self._s = np.zeros((2, _PROBES, _PROBES), np.int64)
         self._at_start = 0
 
     def add(self, s: Array, delay: Array) -> None:
         self._at_start += int(np.count_nonzero(s == 0))
-        s, delay = s[s > 0], delay[s > 0]
-        bins = (np.log10(s) * _BINS_PER_DECADE).astype(np.int64)
-        np.maximum.at(self._delay, bins, delay)
-        top = delay == self._delay[bins]
-        self._s[bins[top]] = s[top]
+        first, stop = _probe_from(np.maximum(s, 1)), _probe_from(s + delay + 1)
+        spans = stop > first
+        s, delay, cells = s[spans], delay[spans], (first * _PROBES + stop)[spans]
+        np.maximum.at(self._delay.ravel(), cells, delay + 1)  # 0 marks an empty cell
+        top = delay + 1 == self._delay.ravel()[cells]
+        self._s.ravel()[cells[top]] = s[top]
+
+    def _bins(self) -> Array:
+        """The s and the delay of each bin's middling probe."""
+        first, stop = np.nonzero(self._delay)
+        delay, s = self._delay[first, stop] - 1, self._s[first, stop]
+        probes = np.arange(stop.max(initial=0) // _PER_BIN * _PER_BIN)[:, None]
+        if not len(probes):
+            return np.empty((2, 0))
+        longest = np.where((first <= probes) & (probes < stop), delay, -1).argmax(axis=1)
+        longest = longest.reshape(-1, _PER_BIN)
+        bins = np.arange(len(longest))
+        middle = longest[bins, np.argsort(delay[longest], kind="stable")[:, _PER_BIN // 2]]
+        found = np.array([s[middle], delay[middle]], float)
+        return np.unique(found[:, found[0] > 0], axis=1)  # a straggler may span several bins
 
     def fit(self, updates: int, workers: int) -> dict[str, Any] | None:
-        """The slope of the running maximum, over the last part of the run that is not cut short.
+        """The slope over the last part of the run that is not cut short.
 
-        A bin is cut short if a request from its end, as late as the envelope says, would have
-        arrived after the run.
+        A bin is cut short if a request from its s, as late as the envelope says, would have
+        arrived after the run: a log does not show the stragglers that were still away.
         """
-        bins = np.flatnonzero(self._delay >= 0)
-        delay = np.maximum.accumulate(self._delay[bins])
-        ends = 10 ** ((bins + 1) / _BINS_PER_DECADE)
-        s, whole = self._s[bins], ends + delay <= updates
-        floor = FLOOR * (workers or min(self._at_start, 64))
-        fit = None
+        s, delay = self._bins()
+        floor, record = FLOOR * (workers or min(self._at_start, 64)), np.maximum.accumulate(delay)
+        whole = s + record <= updates
         for _ in range(4):
-            if not whole.any():
-                return None
-            recent = whole & (ends >= ends[whole].max() / 50)
-            # Delays that never leave the floor are bounded, and the floor is their envelope.
-            above = recent & (delay > floor) if delay[whole].max() > 2 * floor else recent
-            fit = Line().add(s[above], delay[above]).fit("envelope")
-            if fit is None:
-                return None
-            whole &= ends + fit["scale"] * ends ** fit["exponent"] <= updates
-        return fit
+            recent = whole & (s >= s[whole].max(initial=0) / _RANGE)
+            if np.count_nonzero(delay[recent] > 2 * floor) < _LEAST_POINTS:
+                return _near_floor(s[recent], delay[recent], 2 * floor)
+            kept = recent & (delay > floor)
+            whole &= (delay == record) | (s + _trend(s[kept], delay[kept], s) <= updates)
+        return Line().add(s[kept], delay[kept]).fit("envelope")
+
+
+def _near_floor(s: Array, delay: Array, level: float) -> dict[str, Any] | None:
+    """Delays that stay below `level` are bounded, and it is their envelope.
+
+    If they climb steadily all the same, or have just shot past it, it is too early to say.
+    """
+    fit = Line().add(s, delay).fit("envelope")
+    if not fit or fit["exponent"] > max(0.15, 8 * fit["error"]) or min(delay[-2:]) > 2 * level:
+        return None
+    return Line().add(s, np.maximum(delay, level)).fit("envelope")
+
+
+def _probe_from(counter: Array) -> Array:
+    return np.ceil(np.log10(counter) * (_BINS_PER_DECADE * _PER_BIN)).astype(np.int64)
+
+
+def _trend(s: Array, delay: Array, at: Array) -> Array:
+    """Theil and Sen's line in log-log, which a few bins that were cut short do not bend."""
+    x, y = np.log(s), np.log(delay)
+    run, rise = x - x[:, None], y - y[:, None]
+    slope = np.median(rise[run > 0] / run[run > 0]) if run.any() else 0.0
+    return np.exp(np.median(y - slope * x) + slope * np.log(at))

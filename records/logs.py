@@ -97,7 +97,7 @@ class Log:
     def rows(self) -> Iterator[tuple[Array, Array]]:
         """Rows, and where each is in the file. Without `counted`, n is 0 and s may be -delay."""
         columns = self.columns
-        texts = [name for name in ("outcome", "reason") if name in columns]
+        texts: list[str] = [name for name in ("outcome", "reason") if name in columns]
         if "worker" in columns and not self.exported:
             cells = self._sheet.sample(columns["worker"])
             large = any(cell.isdecimal() and int(cell) >= MAX_WORKERS for cell in cells)

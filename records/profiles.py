@@ -52,7 +52,8 @@ def read_profile(profile: Profile, count: int, key: str) -> list[Array]:
 @functools.lru_cache(4)  # each member of an ensemble, and each cell of a sweep, asks again
 def _read(profile: Profile, *stamp: int) -> tuple[list[Array], Array]:
     """The profile's workers, and their indices from the fastest to the slowest."""
-    path, kind = Path(profile.file), profile.kind
+    path = Path(profile.file)
+    kind: str | None = profile.kind
     if path.is_dir():
         workers, kind = _of_trace(open_run(path).trace, profile), "seconds"
     elif path.suffix.lower() == ".json":

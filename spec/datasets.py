@@ -165,6 +165,7 @@ def _archive(path: Path, wanted: Wanted) -> Dataset:
         raise InputError(f"{path} holds arrays, with no columns for `ignore` to name")
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            assert archive.zip is not None
             _check_room(path, sum(entry.file_size for entry in archive.zip.infolist()))
             return _finite(path, _arrays(path, archive, wanted))
     except InputError:

@@ -167,7 +167,7 @@ class Sheet:
                 return None
             lines = text.replace(",", ".").split("\n")
         separator = None if self.layout.separator == SPACES else self.layout.separator
-        gaps = dict.fromkeys(set(optional) & set(numbers), lambda cell: float(cell or "nan"))
+        gaps: Any = dict.fromkeys(set(optional) & set(numbers), lambda cell: float(cell or "nan"))
         for converters in (None, gaps) if gaps else (None,):
             with contextlib.suppress(ValueError):
                 table = np.loadtxt(
