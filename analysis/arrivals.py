@@ -130,7 +130,7 @@ def _lanes(subject: Subject, jobs: Timeline, title: str) -> Panel:
         for index in np.unique(jobs.group).tolist()
     ]
     for label, color, own in [*parts, ("discarded", "0.3", dropped)]:
-        look = {"color": color, "height": 0.25 if own is dropped else 0.7}
+        look: Any = {"color": color, "height": 0.25 if own is dropped else 0.7}
         if own.any():
             at = jobs.lane[own], jobs.start[own], jobs.end[own]
             layers.append(_bars(*at, label=label, opacity=0.35, **look))
