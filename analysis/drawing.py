@@ -6,6 +6,8 @@ No pyplot is used, and the caller's matplotlib settings are neither read nor lef
 import contextlib
 import functools
 import io
+import itertools
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -20,7 +22,7 @@ from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 
 from .axes import EDGE, LONGEST_LABEL, set_axis, short_number, write
-from .charts import Band, Chart, Contours, Layer, Line, Panel, Points, Spans
+from .charts import Band, Chart, Contours, Layer, Line, Math, Panel, Points, Spans
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Past them, the dashes change.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -96,14 +98,17 @@ def draw(chart: Chart) -> Figure:
                 _legend(axes, own, loc=panel.legend, frameon=True, edgecolor="none")
             shared |= {label: marks for label, marks in below.items() if label not in shared}
         if shared:
-            lengths = [min(LONGEST_LABEL, len(label)) for label in shared]
-            longest = max(lengths)
-            across = max(1, min(len(shared), int(width / (0.5 + 0.062 * longest))))
-            fits = 0.5 * len(shared) + 0.062 * sum(lengths) <= width
-            lines = 1 if fits else -(-len(shared) // across)
+            lines = next(n for n in itertools.count(1) if _fits(list(shared), n, width))
             _legend(figure, shared, loc="outside lower center", ncols=-(-len(shared) // lines))
             figure.set_figheight(rows * chart.height + 0.1 + 0.17 * lines)
     return figure
+
+
+def _fits(labels: list[str], lines: int, width: float) -> bool:
+    """Whether a legend of this many lines is narrow enough, by an estimate in inches."""
+    shown = [re.sub(r"\\[a-zA-Z]+|[$^_{}]", "", t) if isinstance(t, Math) else t for t in labels]
+    columns = np.array_split([min(LONGEST_LABEL, len(t)) for t in shown], -(-len(shown) // lines))
+    return len(columns) == 1 or sum(0.45 + 0.062 * column.max() for column in columns) <= width
 
 
 def _legend(owner: Axes | Figure, keys: Keys, **where: Any) -> Legend:
