@@ -4,8 +4,8 @@ The launcher is a fresh interpreter, so it never imports the caller's `__main__`
 do on its standard input, and that pipe is then a lifeline: when the caller ends, however it ends,
 the pipe closes and every worker goes.
 
-This module runs as the launcher's `__main__`. It imports nothing heavy at its top, so that a command
-can start a launcher before its own imports, and the two load side by side.
+This module runs as the launcher's `__main__`. It imports nothing heavy at its top, so that a
+command can start a launcher before its own imports, and the two load side by side.
 """
 
 import contextlib
