@@ -46,9 +46,7 @@ def prediction():
             }
             trace = dasgd.run("quickstart", changes=GENTLE | changes).trace.to_frame()
             means.append(trace[trace.outcome == "applied"].groupby("worker").delay.mean())
-        print(
-f"{law}: mean delays differ by at most {np.abs(means[1] / means[0] - 1).max():.1%}"
-        )
+        print(f"{law}: mean delays differ by at most {np.abs(means[1] / means[0] - 1).max():.1%}")
 
 
 if __name__ == "__main__":

@@ -6,8 +6,11 @@ counter is a 64-bit position, then the ensemble member, then the stream.
 
 import enum
 import math
+from typing import Any
 
 import numpy as np
+from numba import float32
+from numba.extending import intrinsic
 
 from .jit import Array, inlined, kernel
 
@@ -68,30 +71,37 @@ def uniforms(key: Array, stream: Stream, first: int, count: int) -> Array:
     return out
 
 
+@intrinsic
+def _fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c in float32, rounded once. IEEE 754 fixes the result, so it is the same anywhere."""
+    return float32(float32, float32, float32), lambda _, builder, __, abc: builder.fma(*abc)
+
+
+@inlined
+def _quartic(w: np.float32, a: float, b: float, c: float, d: float, e: float) -> np.float32:
+    return _fma(w, _fma(w, _fma(w, _fma(w, e, d), c), b), a)
+
+
 @inlined
 def _radius(word: np.uint32) -> np.float32:
     """sqrt(-2 log u) for the uniform u that the word's top 31 bits give."""
-    u = (_F(np.int32(word >> _U(1))) + _F(0.5)) * _F(2.0**-31)
-    bits = _F(u).view(np.int32)
+    bits = _F(_fma(np.int32(word >> _U(1)), 2.0**-31, 2.0**-32)).view(np.int32)
     exponent = np.int32(np.int32(bits - 0x3F3504F3) >> 23)  # leaves m in [√½, √2)
     m = np.int32(bits - (exponent << 23)).view(np.float32)
     z = (m - _F(1)) / (m + _F(1))
-    w = z * z
-    series = _F(2) + w * (_F(2 / 3) + w * (_F(2 / 5) + w * (_F(2 / 7) + w * _F(2 / 9))))
-    return np.sqrt(_F(-2) * (_F(exponent) * _F(math.log(2)) + z * series))
+    series = _quartic(z * z, -4.0, -4 / 3, -4 / 5, -4 / 7, -4 / 9)
+    return np.sqrt(_fma(z, series, _F(exponent) * _F(-2 * math.log(2))))
 
 
 @inlined
 def _direction(word: np.uint32) -> tuple[np.float32, np.float32]:
     """A uniform point of the unit circle: an angle in (-π/4, π/4), doubled twice."""
     t = _F(np.int32(word)) * _F(math.pi / 2**33)
-    w = t * t
-    sin = t * (
-        _F(1) + w * (_F(-1 / 6) + w * (_F(1 / 120) + w * (_F(-1 / 5040) + w * _F(1 / 362880))))
-    )
-    cos = _F(1) + w * (_F(-1 / 2) + w * (_F(1 / 24) + w * (_F(-1 / 720) + w * _F(1 / 40320))))
-    cos, sin = (cos - sin) * (cos + sin), _F(2) * sin * cos
-    return (cos - sin) * (cos + sin), _F(2) * sin * cos
+    sin = t * _quartic(t * t, 1.0, -1 / 6, 1 / 120, -1 / 5040, 1 / 362880)
+    cos = _quartic(t * t, 1.0, -1 / 2, 1 / 24, -1 / 720, 1 / 40320)
+    for _ in range(2):
+        cos, sin = _fma(-(sin + sin), sin, 1.0), (sin + sin) * cos
+    return cos, sin
 
 
 @inlined
