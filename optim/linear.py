@@ -138,17 +138,33 @@ def _draw(shard: Array, key: Array, request: int, rows: Array) -> None:
         rows[2 * j] = shard[int(u * shard.size)]
 
 
+@kernel
+def _fetch(data: Examples, rows: Array, sink: Array) -> None:
+    """Touch the rows in a loop so short that the processor waits for many cache misses at once."""
+    total = 0.0
+    for row in rows:
+        first, stop = data.starts[row], data.starts[row + 1]
+        total += data.targets[row] + data.weights[row]
+        if stop > first:
+            total += data.values[first] + data.values[stop - 1]
+            if data.columns.size:
+                total += data.columns[first] + data.columns[stop - 1]
+    sink[0] = total
+
+
 @allocating
 def sample(model: Linear, x: Array, g: Array, key: Array, request: int, worker: int) -> None:
     """A shard's gradient is scaled by its size, so that the mean over shards is ∇f exactly."""
     shards = model.edges.size - 1
     index = (worker if worker >= 0 else request) % shards
     rows = shard = model.order[model.edges[index] : model.edges[index + 1]]
+    z = np.empty(model.outputs)
     if model.batch:
         rows = np.empty(model.batch, np.int64)
         _draw(shard, key, request, rows)
+        _fetch(model.examples, rows, z)
     share = shard.size * shards / model.order.size / rows.size
-    _sum_gradients(model, rows, share, x, g, np.empty(model.outputs))
+    _sum_gradients(model, rows, share, x, g, z)
 
 
 @allocating

@@ -75,7 +75,7 @@ class TorchProblem:
 
     def full_gradient(self, x: Array) -> Array:
         total = self.l2 * x.astype(np.float64)
-        with self._evaluating(x) as network:
+        with self._evaluating(x, predicting=False) as network:
             for share, inputs, targets in self._data.pieces():
                 total += share * network.gradient(self._loss(network.module(inputs), targets))
         return total
@@ -85,7 +85,7 @@ class TorchProblem:
 
     def module_at(self, x: Array) -> Any:
         """A copy of the module with the parameters x, such as `run.x`, in evaluation mode."""
-        with self._evaluating(x) as network:
+        with self._evaluating(x, predicting=True) as network:
             state = copy.deepcopy(network.module.state_dict())
         module = copy.deepcopy(self.module).eval()
         module.load_state_dict(state)
@@ -102,7 +102,7 @@ class TorchProblem:
         import torch
 
         loss, accuracy = 0.0, list[float]()
-        with self._evaluating(x) as network, torch.no_grad():
+        with self._evaluating(x, predicting=rows is self._test) as network, torch.no_grad():
             for share, inputs, targets in rows.pieces():
                 outputs = network.module(inputs)
                 loss += share * float(self._loss(outputs, targets))
@@ -112,8 +112,11 @@ class TorchProblem:
         return {"loss": loss, "accuracy": sum(accuracy) if accuracy else None}
 
     @contextlib.contextmanager
-    def _evaluating(self, x: Array) -> Iterator["_Network"]:
-        """With dropout off. Batch norm's statistics are no part of x, so they are measured at x."""
+    def _evaluating(self, x: Array, predicting: bool) -> Iterator["_Network"]:
+        """With dropout off. Batch norm takes each piece's own statistics, as in training.
+
+        To predict, it needs running ones. They are no part of x, so they are measured at x.
+        """
         import torch
 
         network = self._network
@@ -123,12 +126,13 @@ class TorchProblem:
                 network.module.eval()
                 for norm in network.norms:
                     norm.train().reset_running_stats()
-                for count, piece in enumerate(self._data.pieces() if network.norms else (), 1):
-                    for norm in network.norms:
-                        norm.momentum = 1 / count  # which gives the plain mean over the pass
-                    with torch.no_grad():
-                        network.module(piece[1])
-                network.module.eval()
+                if predicting and network.norms:
+                    for count, (_, inputs, _) in enumerate(self._data.pieces(), 1):
+                        for norm in network.norms:
+                            norm.momentum = 1 / count  # which gives the plain mean over the pass
+                        with torch.no_grad():
+                            network.module(inputs)
+                    network.module.eval()
                 yield network
             finally:
                 for part, mode in modes:

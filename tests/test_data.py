@@ -1,5 +1,7 @@
 import os
 import pickle
+import runpy
+import shutil
 from pathlib import Path
 
 import dasgd
@@ -10,6 +12,7 @@ from dasgd.optim.model import sampler
 from dasgd.optim.noise import make_key
 from dasgd.spec import data
 from dasgd.spec.assembly import build_objective
+from helpers import ROOT
 from scipy.special import logsumexp, softmax
 from sklearn.datasets import dump_svmlight_file, load_breast_cancer
 from sklearn.linear_model import LogisticRegression
@@ -220,3 +223,10 @@ def test_a_problem_that_is_sent_maps_the_data_instead_of_reading_it(monkeypatch)
     monkeypatch.setattr(data, "read_data", None)
     second = pickle.loads(sent).objective(1)
     assert second.value_at(np.ones(6)) == first.value_at(np.ones(6))
+
+
+def test_the_example_diagnoses_held_out_cases():
+    shutil.copytree(ROOT / "examples/logistic", "example")
+    runpy.run_path("example/make_data.py")
+    run = dasgd.run("example/config.toml", changes={"engine": "virtual"})
+    assert run.summary["held_out"]["accuracy"] > 0.95

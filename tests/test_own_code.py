@@ -6,7 +6,7 @@ from pathlib import Path
 import dasgd
 import numpy as np
 import pytest
-from helpers import PROGRAM, cli, cli_json
+from helpers import PROGRAM, ROOT, cli, cli_json
 
 MODEL = """
 import numpy as np
@@ -177,3 +177,7 @@ def test_replay_names_a_changed_blas():
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 1 and "BLAS of numpy was" in done.stderr and "Nehalem" in done.stderr
     assert "outside" not in done.stderr
+
+
+def test_the_example_recovers_its_vector():
+    assert dasgd.run(ROOT / "examples/own_problem/config.toml").summary["distance"] < 0.01

@@ -3,6 +3,7 @@ from pathlib import Path
 import dasgd
 import numpy as np
 import pytest
+from helpers import ROOT
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -66,10 +67,19 @@ def test_a_gradient_depends_on_its_request_alone():
 
 
 def test_batch_norm_is_evaluated_with_the_statistics_of_the_data():
-    problem = dasgd.TorchProblem(nn.BatchNorm1d(3), nn.MSELoss(), (10 + 4 * X, X))
+    data, test = (10 + 4 * X, X), (10 + 4 * X[:2], X[:2])
+    problem = dasgd.TorchProblem(nn.BatchNorm1d(3), nn.MSELoss(), data, test=test)
     norm = problem.module_at(problem.start)
     assert norm.running_mean.numpy() == pytest.approx(10 + 4 * X.mean(0), rel=1e-4)
-    assert problem.value(problem.start) < 0.01
+    assert problem.held_out(problem.start)["loss"] < 0.01
+
+
+def test_with_batch_norm_the_full_gradient_is_that_of_the_value():
+    module = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 1))
+    problem = dasgd.TorchProblem(module.double(), nn.MSELoss(), (X, Y))
+    x = problem.start
+    slopes = [(problem.value(x + h) - problem.value(x - h)) / 2e-6 for h in 1e-6 * np.eye(x.size)]
+    assert problem.full_gradient(x) == pytest.approx(slopes, abs=1e-6)
 
 
 def test_a_network_passed_from_python_runs_on_shared_memory():
@@ -91,3 +101,9 @@ def test_a_network_passed_from_python_runs_on_shared_memory():
 def test_bad_parts_are_refused(loss, data, message):
     with pytest.raises(dasgd.InputError, match=message):
         dasgd.TorchProblem(nn.Linear(3, 1), loss, data)
+
+
+def test_the_example_reads_digits():
+    changes = {"engine": "virtual", "updates": 1500}
+    run = dasgd.run(ROOT / "examples/digits/config.toml", changes=changes)
+    assert run.summary["held_out"]["accuracy"] > 0.87
