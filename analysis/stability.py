@@ -64,6 +64,8 @@ def stability(config: Config, model: Model, trace: Trace | None = None) -> Stabi
     limit = share * pilot.limit(linear / share) if share > 1e-9 else linear
     quiet = _noise_limit(probe, bend, float(course.steps[-1]))
     scale = min(max(_LINEAR_SHARE * min(linear, limit), _PILOT_SHARE * limit), quiet / 4)
+    if probe.random:  # a step that all but fits its own minibatch undoes the fit to the others
+        scale = min(scale, 0.5 / (bend * float(np.minimum(course.steps, course.mass).max())))
     # Two digits are all that the estimate has, and they hide the rounding of one processor.
     return Stability(bend, mass, counter, linear, limit, quiet, float(f"{scale:.2g}"))
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..errors import RunError
 from ..optim import schedules
 from ..spec.config import Config
 from ..text import number
@@ -22,7 +23,7 @@ THEOREMS = {
     "theorem2": ("method", "noise_free", "schedule", "compact", "bounded_gradients", "coherent"),
     "theorem3": ("method", "iid", "schedule", "compact", "bounded_gradients", "coherent"),
 }
-_RAYS, _RADII = 8, (1e1, 1e2, 1e3)
+_RAYS, _RADII = 8, (1e2, 1e4, 1e6)
 
 
 class Hypothesis(NamedTuple):
@@ -37,7 +38,12 @@ def hypotheses(
     compact, name = probe.model.region.compact, config.constraint and config.constraint.set
     shape = "nothing is known of your own set" if compact is None else f"the set is '{name}'"
     noisy = probe.random or probe.model.sigma > 0
-    sharded = bool(getattr(config.problem, "shards", False)) and config.worker_count > 1
+    sharded = probe.model.objective.shards > 1
+    try:
+        bounds = _bounds(probe, gradient)
+    except RunError:
+        unknown = Hypothesis(None, "the problem raises an error far from the start")
+        bounds = {"bounded_gradients": unknown, "bounded_below": unknown}
     return {
         "method": _method(config),
         "iid": Hypothesis(not sharded, "each worker has its own shard" if sharded else ""),
@@ -45,7 +51,7 @@ def hypotheses(
         "schedule": _schedule(config),
         "unconstrained": Hypothesis(None if compact is None else not compact, shape),
         "compact": Hypothesis(compact, shape),
-        **_bounds(probe, gradient),
+        **bounds,
         "coherent": Hypothesis(
             False if coherence == "witness" else None,
             {"witness": "there is a witness", "none found": "no witness was found"}.get(

@@ -22,6 +22,10 @@ _THEOREMS = {
     "theorem3": "Theorem 3 (X → x* almost surely)",
 }
 _HOLDS = {True: "holds", False: "FAILS", None: "not known"}
+_TWO_MODES = (
+    "In a network, dropout and batch normalisation cause this too: they make what is trained "
+    "differ from what is evaluated."
+)
 _SHOWN = 6  # coordinates
 
 
@@ -33,6 +37,7 @@ def describe(found: dict[str, Any]) -> str:
     blocks = [
         f"Checked {found['problem']} at dimension {found['dim']:,}.",
         *(_fill(_gradient(test)) for test in found["gradient"]),
+        *[_fill(_TWO_MODES)] * (found["status"] == "failed" and found["problem"] == "custom"),
         _fill(_coherence(found["coherence"])),
         "\n".join(table([["hypothesis", "", ""], *rows], left=3)),
         "\n".join(_fill(_theorem(name, one)) for name, one in found["theorems"].items()),

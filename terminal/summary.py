@@ -104,6 +104,14 @@ def _facts(summary: dict[str, Any]) -> list[str]:
     counts |= {f"messages dropped as {why}": n for why, n in summary.get("dropped", {}).items()}
     if shown := [f"{what}: {count:,}" for what, count in counts.items() if count]:
         lines.append("; ".join(shown).capitalize() + ".")
+    if scores := summary.get("held_out"):
+        whose = "sample path" if summary.get("ensemble") else "run"
+        shown = [f"{name} {number(score)}" for name, score in scores.items() if score is not None]
+        lines.append(f"Held out, at the {whose}'s last iterate: {', '.join(shown)}.")
+    if shares := summary.get("shard_shares"):
+        shown = [f"{share:.1%}" for share in shares[:_MOST_GROUPS]]
+        more = ", ..." * (len(shares) > _MOST_GROUPS)
+        lines.append(f"Each shard's share of the updates: {', '.join(shown)}{more}.")
     return [*lines, f"SHA-256 of the last iterate: {summary['sha256']}"]
 
 
