@@ -81,8 +81,8 @@ def reproduce(experiment: Experiment) -> Findings:
     laws = ", ".join(f"{law['scale']}·s^{law['power']}" for law in _BACKLOGS.values())
     setting = (
         f"The polar function from (0.6, 0.6), with noise 0.1, offset 16 and {experiment.runs} "
-        f"members. Eight workers have a backlog that makes every gradient late by {laws}. A scale "
-        "is stable at length N if no member touches the unit circle between updates N/2 and N, at "
+        f"members. Eight workers have a backlog that adds to every delay, by regime, {laws}. "
+        "A scale is stable at length N if no member touches the unit circle from N/2 to N, at "
         f"this scale or a smaller one. It has converged if all stay within {_NEAR} of the optimum "
         "there. Iterates are read 100 times a decade, and scales are tried four to a decade."
     )

@@ -119,3 +119,9 @@ class Uphill(NoOptimum):
 def test_a_steady_climb_is_blamed_on_the_gradient():
     found = summary(problem=Uphill(), step=constant(1e-4))
     assert found["ending"] == {"symptoms": ["higher"], "cause": "wrong-gradient"}
+
+
+def test_steps_too_small_to_leave_the_boundary_are_named():
+    problem = {"name": "rosenbrock", "dim": 10, "start": 0.0}
+    found = summary(problem=problem, step=constant(1e-12))
+    assert found["ending"] == {"symptoms": ["boundary"], "cause": "small-steps"}
