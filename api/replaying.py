@@ -19,7 +19,7 @@ from ..master.reenactor import Reenactor
 from ..optim.jit import Array
 from ..optim.model import State, sha256
 from ..optim.rows import NON_FINITE
-from ..records.imports import ImportOptions, check_outcomes, import_trace
+from ..records.imports import Imported, ImportOptions, check_outcomes, import_trace
 from ..records.manifest import Manifest
 from ..records.run import Run, open_run
 from ..records.trace import Trace
@@ -29,7 +29,7 @@ from ..spec.loading import Changes, Source, parse_changes, read
 from ..spec.timing import Group
 from .ending import Ending
 from .following import Check, follow
-from .revising import TIMING, revise
+from .revising import EXPONENTS, TIMING, revise
 from .running import begin, conduct
 from .setup import Setup, arithmetic, ensemble_of, set_up
 
@@ -166,13 +166,17 @@ def _rerun(run: Run, setup: Setup, out: Place, observer: Observer) -> Run:
 def _imported(
     paths: list[Path], source: Source | None, changes: Changes, options: ImportOptions | None
 ) -> tuple[Setup, Trace, Check]:
+    if not paths:
+        raise InputError("there is nothing to replay: the list of files is empty")
     for path in paths:
+        if path.is_dir():
+            raise InputError(f"{path}: only tables can be merged; replay one run folder at a time")
         if not path.is_file():
             raise InputError(f"{path} is neither a run folder nor a file")
     if source is None:
         raise InputError(f"{paths[0]} holds delays only; name the problem to solve with --config")
     draft = read(source).changed(changes)
-    draft.check()
+    given = draft.check()
     imported = import_trace(paths, options or ImportOptions())
     if "workers" not in draft.table and imported.workers:
         draft = draft.changed({"workers": imported.workers})
@@ -182,11 +186,14 @@ def _imported(
     if config.method.name != "custom":
         check_outcomes(trace, config, imported.has_outcomes)
     exponent = None
-    if config.step.schedule == "auto":
+    if "auto" in (config.step.schedule, config.step.scale):
         bare = new_manifest(name="", config={}, source="import")
-        regime = describe_delays(config.with_step(schedule="1/n"), bare, trace)["assumption2"]
-        exponent = _EXPONENTS[regime["regime"]] if not imported.has_outcomes else None
-    setup = set_up(config, draft.name, trace=trace, exponent=exponent)
+        delays = describe_delays(config.with_step(schedule="1/n"), bare, trace)
+        exponent = EXPONENTS[delays["assumption2"]["regime"]]
+    if exponent is not None and _made(given, imported, delays["delay_exponent"]):
+        setup = set_up(given, draft.name, local=False)  # the steps are chosen as the run's were
+    else:
+        setup = set_up(config, draft.name, trace=trace, exponent=exponent)
     if setup.model.own_rule:
         setup.model.own_rule.may_steer = imported.has_outcomes
 
@@ -196,8 +203,12 @@ def _imported(
     return setup._replace(name=paths[0].stem), trace, check
 
 
-# Where the growth cannot be told, the schedule that is safe under any is chosen.
-_EXPONENTS = {"bounded": 0.0, "sublinear": 0.5, "linear": 1.0, "polynomial": 2.0, None: 2.0}
+def _made(config: Config, imported: Imported, exponent: float | None) -> bool:
+    """Whether the table is an export that this config could have made."""
+    budget = config.updates or config.seconds or config.gradients
+    workers = 0 if config.delays else config.worker_count
+    alike = imported.workers == workers and (exponent or 0) < config.exponent + 0.3
+    return bool(imported.has_outcomes and budget and alike)
 
 
 def _reenact(

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InputError
+from ..optim.schedules import SCHEDULES
 from ..records.run import Run
 from ..spec.assembly import digests, settle
 from ..spec.code import Code
 from ..spec.config import Config
-from ..spec.loading import Changes, Draft, Source, read
+from ..spec.loading import Changes, Draft, Source, parse_changes, read
 from .setup import Setup, naming, set_up
 
 BUDGET = ("updates", "seconds", "gradients")
@@ -18,6 +19,11 @@ TIMING = ("workers", "backlog", "delays", "gradient_seconds", "engine", "process
 # A passed config that leaves these out means the run's. Where it was run is the run's in any case.
 _INHERITED = (*BUDGET, *TIMING, "seed", "member", "ensemble", "cluster", "readings_per_decade")
 _FORCED = ("engine", "processes")
+# A scale that was chosen automatically means nothing once one of these has changed.
+_RESCALING = {"step.schedule", "step.power", "step.offset", "step.file"}
+_RESCALING |= {"problem.name", "problem.file", "problem.data"}
+# By regime. Where the growth cannot be told, the schedule that is safe under any is chosen.
+EXPONENTS = {"bounded": 0.0, "sublinear": 0.5, "linear": 1.0, "polynomial": 2.0, None: 2.0}
 
 
 class Revision(NamedTuple):
@@ -31,7 +37,7 @@ def revise(run: Run, config: Source | None, changes: Changes, resuming: bool = F
     if draft.table["problem"] is not run.config.problem and config is None:
         draft = _own_domain(run, draft)
     checked = draft.check()
-    exponent = run.summary.get("delay_exponent") if run.manifest.source == "import" else None
+    exponent = _imported_exponent(run) if run.manifest.source == "import" else None
     with naming(draft.name):
         for table in (table for _, table in checked if isinstance(table, Code)):
             table.refuse_if_inert()
@@ -40,6 +46,10 @@ def revise(run: Run, config: Source | None, changes: Changes, resuming: bool = F
     if chosen_before and set(changed) <= {"step.scale", "member", *BUDGET}:
         checked = settle(checked, exponent).with_step(scale=run.config.step.scale)
         changed.remove("step.scale")
+    kept = config is None and "step.scale" in run.manifest.auto
+    if kept and not _RESCALING.isdisjoint(changed) and "step.scale" not in parse_changes(changes):
+        checked = checked.with_step(scale="auto")
+        changed = sorted({*changed, "step.scale"})
     # The file of a start may be gone or changed, so the folder's copy of it is used.
     stored = config is None and isinstance(checked.problem.start, str)
     start = run.start if stored and "problem.start" not in changed else None
@@ -54,6 +64,13 @@ def revise(run: Run, config: Source | None, changes: Changes, resuming: bool = F
             "all the same, pass its config with --config"
         )
     return Revision(setup._replace(auto=auto, name=run.manifest.name), changed)
+
+
+def _imported_exponent(run: Run) -> float:
+    """The growth for which `schedule = "auto"` chooses as it did when the trace was imported."""
+    if "step.schedule" in run.manifest.auto:
+        return EXPONENTS[SCHEDULES[run.config.step.schedule].widest]
+    return EXPONENTS[run.summary.get("assumption2", {}).get("regime")]
 
 
 def _draft(run: Run, config: Source | None, resuming: bool) -> Draft:

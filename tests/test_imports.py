@@ -134,6 +134,21 @@ def test_a_what_if_that_would_reorder_arrivals_is_refused(changes):
         dasgd.replay("first", changes=changes)
 
 
+def test_an_automatic_scale_is_chosen_again_only_for_another_schedule():
+    first = dasgd.run(small(step={}), "first").summary
+    assert dasgd.replay("first", changes={"seed": 1}).summary["scale"] == first["scale"]
+    other = dasgd.replay("first", changes={"step.schedule": "constant"}).summary
+    assert other["scale"] < first["scale"] / 100 and "step.scale" in other["changed"]
+
+
+def test_an_export_under_another_config_gets_steps_for_its_own_delays():
+    run = dasgd.run(small(backlog={"scale": 0.1, "power": 1}, updates=20_000))
+    config = {"problem": small()["problem"], "updates": 20_000}
+    again = dasgd.replay(dasgd.export(run, "trace.csv"), config)
+    assert again.summary["schedule"] == "1/(n log n)"
+    assert dasgd.replay(again.folder, config).summary["verified"]
+
+
 def methods():
     from dasgd.optim.method import Method
     from dasgd.optim.table import kinds
@@ -157,11 +172,11 @@ def test_an_export_reads_back_to_the_same_hash(method):
 @pytest.mark.parametrize(
     "keys",
     [
-        {"delays": {"scale": 0.5, "power": 1}},
+        {"delays": {"scale": 0.5, "power": 1}, "step": {}},
         {"constraint": "none", "step": {"schedule": "constant", "scale": 1.0}},
-        {"backlog": {"scale": 0.1, "power": 1}, "step": {"scale": 0.01}},
+        {"backlog": {"scale": 0.1, "power": 1}, "step": {}},
     ],
-    ids=["synthetic", "diverged", "automatic schedule"],
+    ids=["synthetic", "diverged", "automatic steps"],
 )
 def test_unusual_exports_read_back(keys):
     run = dasgd.run(small(**keys))
