@@ -201,6 +201,8 @@ def check_outcomes(trace: Trace, config: Config, has_outcomes: bool = True) -> N
     if policy and not has_outcomes:
         raise InputError(f"method: {config.method.name} changes the order of arrivals; {advice}")
     for rows in trace.chunks():
+        if not (policy or rows["outcome"].any()):
+            continue
         rows = rows[ARRIVED[rows["outcome"]] & (rows["outcome"] != NON_FINITE)]
         delays = (rows["n"] - rows["s"]).tolist()
         wanted = [policy.decide(delay) for delay in delays] if policy else 0

@@ -124,7 +124,7 @@ def _libsvm(path: Path, wanted: Wanted) -> Dataset:
             "name; put weights in a `weights_file`"
         )
     parts, labels, rows = [], [], []
-    for first, text in passages(path):
+    for first, text in passages(path, 8):
         kept = [pair for pair in enumerate(text.split("\n"), first) if not is_skipped(pair[1])]
         if kept:
             matrix, targets = _parse(path, kept)

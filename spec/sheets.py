@@ -21,7 +21,7 @@ from ..errors import InputError
 from ..optim.jit import Array
 from .layout import SPACES, Line, find_layout, is_missing, is_number, is_skipped, split
 
-BLOCK = 2**21  # characters
+BLOCK = 2**18  # characters, or more of a table with over 1,000 columns
 MAX_LINE = 2**26
 _HEAD = 200  # lines
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -43,11 +43,11 @@ def reading(path: Path) -> Iterator[Any]:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
 
 
-def passages(path: Path) -> Iterator[tuple[int, str]]:
+def passages(path: Path, blocks: int = 1) -> Iterator[tuple[int, str]]:
     """The file in stretches of whole lines, each with the row at which it begins."""
     row = 1
     with reading(path) as file:
-        while text := file.read(BLOCK):
+        while text := file.read(blocks * BLOCK):
             text += (rest := file.readline(MAX_LINE))
             if len(rest) == MAX_LINE:
                 raise InputError(f"{path} has a row of over {MAX_LINE:,} characters")
@@ -135,7 +135,7 @@ class Sheet:
         kinds = dict.fromkeys(range(self.layout.width), "U1")
         kinds |= dict.fromkeys(numbers, "f8") | dict.fromkeys(texts, "O")
         dtype = np.dtype([(str(index), kind) for index, kind in kinds.items()])
-        for first, text in passages(self.path):
+        for first, text in passages(self.path, 1 + min(self.layout.width // 1000, 32)):
             above = max(0, self.layout.first - first)
             text = "".join(text.split("\n", above)[above:])
             lines = text.split("\n")
