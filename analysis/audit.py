@@ -9,6 +9,11 @@ from ..optim.model import Model, State, sha256
 from ..records.manifest import describe_platform
 from ..records.run import Run
 
+UNREPEATABLE = (
+    "The problem gives two gradients for one request, so it draws randomness from outside `rng`, "
+    "or keeps state. Such a run cannot be replayed"
+)
+
 
 def audit(run: Run, model: Model, state: State, readings: Array) -> dict[str, Any]:
     """`verified`, `verified_to` (a counter), and `mismatch`, in words, unless it is verified."""
@@ -37,17 +42,21 @@ def audit(run: Run, model: Model, state: State, readings: Array) -> dict[str, An
     return {"verified": False, "verified_to": agreed, "mismatch": f"{text}. {_cause(run, model)}"}
 
 
-def _cause(run: Run, model: Model) -> str:
+def repeats(model: Model) -> bool:
+    """Whether the problem gives the same gradient when it is asked the same twice."""
     x, (first, second) = model.initial().x, np.empty((2, model.dim), model.dtype)
     draw = model.sampler()
     for request in range(3):
         draw(x, first, request, 0)
         draw(x, second, request, 0)
         if not np.array_equal(first, second, equal_nan=True):
-            return (
-                "The problem gives two gradients for one request, so it draws randomness from "
-                "outside `rng`, or keeps state. Such a run cannot be replayed"
-            )
+            return False
+    return True
+
+
+def _cause(run: Run, model: Model) -> str:
+    if not repeats(model):
+        return UNREPEATABLE
     then, now = run.manifest.platform, describe_platform()
     moved = [
         f"{key} was {then[key]} and is {now[key]}"

@@ -6,6 +6,7 @@ import os
 import threading
 from pathlib import Path
 
+from ..analysis.audit import UNREPEATABLE, repeats
 from ..engines import cluster, ensemble, virtual
 from ..engines import resume as recovery
 from ..engines.cluster import Network
@@ -120,13 +121,16 @@ def conduct(
     if job.writer.trace.updates != job.state.n and ending.error:
         raise ending.error  # the disk failed: the folder stays as it would after a kill
     ending.interrupted, ending.diverged = job.interrupted, job.diverged
+    with ending.guard():
+        if ending.well and job.config.problem.name == "custom" and not repeats(job.model):
+            job.note(f"{UNREPEATABLE}, and its workers may all have drawn the same numbers.")
     return ending
 
 
 def _add_ensemble(many: Ensemble, job: Job, ending: Ending, stop: threading.Event) -> None:
     config, model, trace = job.config, job.model, job.writer.trace
     if not config.simulated and job.diverged:
-        job.facts["notes"] = ["The live run diverged, so there is no whole trace for an ensemble."]
+        job.note("The live run diverged, so there is no whole trace for an ensemble.")
         return
     own_timings = "timings" in config.ensemble.redraw or (config.simulated and model.own_rule)
     if job.diverged and not own_timings:

@@ -5,9 +5,10 @@ import sys
 import time
 from pathlib import Path
 
-import dasgd
 import numpy as np
 import pandas
+
+import dasgd
 
 WORKLOAD = Path(__file__).with_name("workload.toml")
 

@@ -3,8 +3,9 @@
 import contextlib
 import tempfile
 
-import dasgd
 import numpy as np
+
+import dasgd
 
 GENTLE = {"step.scale": 1e-4}
 

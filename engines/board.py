@@ -19,7 +19,7 @@ import numpy as np
 import threadpoolctl
 from numba import types
 
-from ..errors import InputError, RunError
+from ..errors import InputError
 from ..master.coordinator import Origin
 from ..optim import loops
 from ..optim.jit import Array, Kernel, bind, kernel, unbound
@@ -208,10 +208,7 @@ class Sharers:
             time.sleep(0.0005)
         while True:
             began, s = clock(), int(hands.desk[_S])
-            try:
-                service = self._jobs(fixed, board, hands, 0 if pace or lag else 2**62, deadline)
-            except (InputError, RunError) as error:
-                raise type(error)(f"worker {worker}: {error}") from None
+            service = self._jobs(fixed, board, hands, 0 if pace or lag else 2**62, deadline)
             if pace:
                 seconds = pace.duration(job, s, began - board.zero[0], service)
                 time.sleep(min(max(0.0, began + seconds - clock()), 1e9))

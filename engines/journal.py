@@ -137,6 +137,9 @@ class Job:
         source = self._source
         return bool(self.writer.trace.rows or source and (source.rows or source.unresolved()))
 
+    def note(self, text: str) -> None:
+        self.facts.setdefault("notes", []).append(text)
+
     def marks(self) -> Iterator[int]:
         return marks(self.config, self.model.dim, self.state.n)
 

@@ -174,6 +174,14 @@ def leave_with_lifeline() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def _reseed() -> None:
+    """Forked workers would otherwise all draw the same numbers from a global generator."""
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+
+
 def _main(report: str, preload: str = "") -> None:
     gc.disable()  # importing makes no garbage
     if preload:
@@ -197,6 +205,7 @@ def _main(report: str, preload: str = "") -> None:
                 children[pid] = index
                 continue
             leave_with_lifeline()
+            _reseed()
             _attempt(lambda: work(index), folder / f"error-{index}")  # noqa: B023 (called at once)
             _leave(0)
         while not select.select([0], [], [], 0.02)[0]:

@@ -107,7 +107,7 @@ def refuse_other_outcome(row: np.void, outcome: int) -> InputError:
     return InputError(
         f"at n = {row['n']} the method's gradient is {OUTCOMES[outcome]}, but the trace's was "
         f"{OUTCOMES[row['outcome']]}, so the arrivals would have differed from there on. Run the "
-        "method on the virtual engine, with this run as its timing profile (docs/replay.md)"
+        "method on the virtual engine, with this run as its timing profile (docs/traces.md)"
     )
 
 

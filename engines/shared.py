@@ -48,10 +48,10 @@ def run(job: Job) -> None:
         finally:
             keeper.collect_the_rest()
     if model.workers > cores():
-        job.facts["notes"] = [
+        job.note(
             f"{model.workers} processes shared {cores()} cores, so the operating system's "
             "scheduler set most of these delays."
-        ]
+        )
 
 
 class _Keeper:

@@ -63,7 +63,7 @@ def inlined(function: Kernel) -> Kernel:
 
 def allocating(function: Kernel) -> Kernel:
     """A kernel that may make temporary arrays."""
-    return _compile(function)
+    return _compile(function, _nrt=True)  # or it would inherit a caller's setting
 
 
 def unbound(*arguments: Any) -> Any:

@@ -4,20 +4,18 @@ x holds one block for each output: a weight for each feature, then the intercept
 The three losses and both kinds of storage share these kernels, so they are compiled once.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from .exact import exp
-from .jit import Array, _compile, inlined, kernel
+from .jit import Array, allocating, inlined, kernel
 from .noise import Stream, uniform_pair
 from .vectors import fill
 
 SQUARES, LOGISTIC, SOFTMAX = range(3)
 _BATCH = int(Stream.BATCH)
-allocating = functools.partial(_compile, _nrt=True)
 
 
 class Examples(NamedTuple):

@@ -71,10 +71,12 @@ def uniforms(key: Array, stream: Stream, first: int, count: int) -> Array:
     return out
 
 
-@intrinsic
-def _fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+def _fused(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """a·b + c in float32, rounded once. IEEE 754 fixes the result, so it is the same anywhere."""
     return float32(float32, float32, float32), lambda _, builder, __, abc: builder.fma(*abc)
+
+
+_fma: Any = intrinsic(_fused)
 
 
 @inlined

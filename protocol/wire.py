@@ -52,7 +52,7 @@ class Wire:
             self._send(end, _MORE | _NOW)
             self._send(arrays[0], _NOW, False)
         else:
-            self._send(b"".join((*arrays, end)), _NOW)
+            self._send(b"".join((*arrays, end)), _NOW)  # type: ignore[arg-type]
 
     def receive(self) -> tuple[Message, list[Array]]:
         """The next message. Its arrays last until the next call, unless they are large."""

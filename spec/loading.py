@@ -10,7 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from ..errors import InputError
-from ..optim.table import Table, suggest
+from ..optim.method import Method
+from ..optim.objective import Problem
+from ..optim.sets import Constraint
+from ..optim.table import Table, kinds, suggest
 from .config import Config
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Config
@@ -18,9 +21,9 @@ Changes = Mapping[str, Any] | Iterable[str] | None
 
 MAX_BYTES = 64 * 2**20
 PACKAGED = Path(__file__).parent.parent / "configs"
-_PATH_KEYS = ("file", "data", "test", "start")
+_PATH_KEYS = ("file", "data", "test", "start", "profile")
 _PICKERS = {"problem": ("name", "file"), "method": ("name", "file"), "constraint": ("set", "file")}
-_COMMON = {"noise", "dtype", "threads", "projection", "clip", "momentum"}
+_BASES: dict[str, type[Table]] = {"problem": Problem, "method": Method, "constraint": Constraint}
 
 
 class Draft(NamedTuple):
@@ -147,7 +150,11 @@ def _assign(holder: Any, path: list[str], value: Any, key: str, raw: bool = Fals
     table = dict(holder or {})
     whole = key.lower().split(".")
     if len(path) == 1 and _picks(whole) and _is_other(table, head, value):
-        table = {name: item for name, item in table.items() if name in _COMMON}
+        # The other kind keeps the keys that it has too, but not the old one's shape.
+        base = _BASES[whole[0]]
+        kind = kinds(base, _PICKERS[whole[0]][0]).get(str(value).lower(), base)
+        kept = kind.model_fields.keys() - {"name", "set", "dim", "start"}
+        table = {name: item for name, item in table.items() if name in kept}
     if head == "workers" and not raw and path[1:] and not isinstance(table.get(head), list):
         table[head] = [table.get(head)]
     table[head] = _assign(table.get(head), path[1:], value, key, raw or head == "params")

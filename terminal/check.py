@@ -23,8 +23,8 @@ _THEOREMS = {
 }
 _HOLDS = {True: "holds", False: "FAILS", None: "not known"}
 _TWO_MODES = (
-    "In a network, dropout and batch normalisation cause this too: they make what is trained "
-    "differ from what is evaluated."
+    "In a network, dropout causes this too, and batch normalisation can: they make the mean "
+    "minibatch gradient differ from the gradient of what is evaluated."
 )
 _SHOWN = 6  # coordinates
 

@@ -60,5 +60,4 @@ def execute(action: Callable[[Any], Any], as_json: bool) -> NoReturn:
 def _of_run(run: Any) -> Result:
     from .summary import describe
 
-    own_code = any(key.endswith((".file", ".object")) for key in run.manifest.digests)
-    return Result(run.summary, describe(run.summary, own_code))
+    return Result(run.summary, describe(run.summary, run.manifest.digests))

@@ -12,7 +12,7 @@ from ..text import clean, number, table
 _MOST_GROUPS = 12
 
 
-def describe(summary: dict[str, Any], own_code: bool) -> str:
+def describe(summary: dict[str, Any], digests: dict[str, str]) -> str:
     rate = summary["updates_per_s"]
     title = (
         f"{summary['status'].capitalize()}: {summary['updates']:,} updates ({summary['engine']})"
@@ -28,7 +28,7 @@ def describe(summary: dict[str, Any], own_code: bool) -> str:
         _facts(summary),
         *([textwrap.fill(note, 100)] for note in summary["notes"]),
         _verdict(summary),
-        _next(summary, own_code),
+        _next(summary, digests),
     ]
     return clean("\n\n".join("\n".join(block) for block in blocks if block))
 
@@ -128,11 +128,14 @@ def _verdict(summary: dict[str, Any]) -> list[str]:
     return []
 
 
-def _next(summary: dict[str, Any], own_code: bool) -> list[str]:
+def _next(summary: dict[str, Any], digests: dict[str, str]) -> list[str]:
     if not summary["folder"]:
         return []
+    own_code = any(key.endswith((".file", ".object")) for key in digests)
     folder, config = shlex.quote(summary["folder"]), " --config CONFIG" * own_code
-    commands = [f"replay {folder}{config}", f"report {folder}", f"export {folder} -o trace.csv"]
+    inputs = " --config CONFIG" * bool(digests)
+    commands = [f"replay {folder}{config}", f"report {folder}{inputs}"]
+    commands.append(f"export {folder} -o trace.csv")
     if summary["status"] in ("interrupted", "failed") and summary["engine"] in _RESUMABLE:
         commands.insert(0, f"resume {folder}{config}")
     program = "dasgd"

@@ -7,8 +7,9 @@ import tempfile
 import time
 from pathlib import Path
 
-import dasgd
 import numpy as np
+
+import dasgd
 
 ROOT = Path(__file__).parent.parent
 PROGRAM = [sys.executable, "-P", "-m", "dasgd"]

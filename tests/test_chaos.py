@@ -5,10 +5,11 @@ import signal
 import time
 from pathlib import Path
 
-import dasgd
 import numpy as np
 import pytest
 from helpers import advances, assert_sound, ends, rows, small, start, until, write_config
+
+import dasgd
 
 JOIN = Path("out/join.json")
 

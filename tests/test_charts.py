@@ -7,6 +7,8 @@ import xml.etree.ElementTree as ElementTree
 import matplotlib
 import numpy as np
 import pytest
+from matplotlib.text import Text
+
 from dasgd import InputError
 from dasgd.analysis.charts import (
     Axis,
@@ -21,7 +23,6 @@ from dasgd.analysis.charts import (
     save_charts,
 )
 from dasgd.analysis.page import Heading, Listing, Note, Table, is_page, render_page, write_page
-from matplotlib.text import Text
 
 NAMES = ["_hidden", r"$\nonsense{$", "=1+1", "<script>alert(1)</script>", "a--b\x01", "工人"]
 

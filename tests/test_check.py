@@ -1,13 +1,14 @@
 import json
 from pathlib import Path
 
-import dasgd
 import numpy as np
 import pytest
-from dasgd.terminal.check import describe
 from helpers import cli, cli_json, small
 from hypothesis import given
 from hypothesis import strategies as st
+
+import dasgd
+from dasgd.terminal.check import describe
 
 BOWL = {"name": "quadratic", "dim": 20, "spectrum": {"low": 0.01, "high": 100}}
 

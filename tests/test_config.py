@@ -1,13 +1,14 @@
 import os
 from pathlib import Path
 
-import dasgd
 import numpy as np
 import pytest
-from dasgd.spec.assembly import assemble, settle
 from helpers import ROOT, cli, small
 from hypothesis import given
 from hypothesis import strategies as st
+
+import dasgd
+from dasgd.spec.assembly import assemble, settle
 
 
 @pytest.mark.parametrize(

@@ -4,18 +4,19 @@ import runpy
 import shutil
 from pathlib import Path
 
-import dasgd
 import numpy as np
 import pytest
 import scipy.sparse
-from dasgd.optim.model import sampler
-from dasgd.optim.noise import make_key
-from dasgd.spec import data
-from dasgd.spec.assembly import build_objective
 from helpers import ROOT
 from scipy.special import logsumexp, softmax
 from sklearn.datasets import dump_svmlight_file, load_breast_cancer
 from sklearn.linear_model import LogisticRegression
+
+import dasgd
+from dasgd.optim.model import sampler
+from dasgd.optim.noise import make_key
+from dasgd.spec import data
+from dasgd.spec.assembly import build_objective
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(41, 6)) * (RNG.random((41, 6)) < 0.6)

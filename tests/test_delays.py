@@ -1,7 +1,8 @@
-import dasgd
 import numpy as np
 import pytest
 from helpers import small
+
+import dasgd
 
 # Each law passes the floor early, and still lets many gradients return within the run.
 SCALES = {0.5: 3.0, 1: 0.2, 1.5: 0.01, 2: 0.0004}

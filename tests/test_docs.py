@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from helpers import ROOT
+
 from dasgd.optim.table import Table
 from dasgd.spec.config import Config
-from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(<!-- not run -->\n)?```(sh|python)\n(.*?)```", re.S)

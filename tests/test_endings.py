@@ -1,7 +1,8 @@
-import dasgd
 import numpy as np
 import pytest
 from helpers import small
+
+import dasgd
 
 BOWL = {"name": "quadratic", "spectrum": [1.0, 2.0]}
 

@@ -1,9 +1,10 @@
 import hashlib
 
-import dasgd
 import numpy as np
 import pytest
 from helpers import cli, cli_json, small
+
+import dasgd
 
 MECHANISMS = {
     "none": {},

@@ -1,7 +1,8 @@
-import dasgd
 import numpy as np
 import pytest
 from helpers import cli_json, small
+
+import dasgd
 
 UNEQUAL = {"count": 4, "slowdown": {"seconds": 0.01, "law": "exponential"}}
 

@@ -6,7 +6,6 @@ import signal
 import stat
 from pathlib import Path
 
-import dasgd
 import numpy as np
 import psutil
 import pytest
@@ -23,6 +22,8 @@ from helpers import (
     until,
     write_config,
 )
+
+import dasgd
 
 PACED = {"count": 3, "slowdown": {"seconds": 0.002}}
 

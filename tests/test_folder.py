@@ -4,12 +4,13 @@ import shutil
 import tracemalloc
 from pathlib import Path
 
-import dasgd
 import numpy as np
 import pytest
 from helpers import cli, small
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+import dasgd
 
 ROW = 48
 

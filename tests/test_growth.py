@@ -1,8 +1,9 @@
-import dasgd
 import numpy as np
 import pytest
-from dasgd.analysis.growth import Envelope
 from helpers import small
+
+import dasgd
+from dasgd.analysis.growth import Envelope
 
 N = np.arange(20_000)
 

@@ -10,10 +10,11 @@ import sys
 import time
 from pathlib import Path
 
-import dasgd
 import numpy as np
 import pytest
 from helpers import ROOT, advances, assert_sound, ends, rows, small, start, until, write_config
+
+import dasgd
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
 

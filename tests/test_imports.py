@@ -1,12 +1,13 @@
 from pathlib import Path
 
-import dasgd
 import numpy as np
 import pytest
-from dasgd.records.imports import ImportOptions, import_trace
 from helpers import cli, cli_json, small
 from hypothesis import given
 from hypothesis import strategies as st
+
+import dasgd
+from dasgd.records.imports import ImportOptions, import_trace
 
 STEP = {"schedule": "constant", "scale": 1e-5}
 BARE = {

@@ -2,15 +2,16 @@
 
 import math
 
-import dasgd
 import numpy as np
 import pytest
-from dasgd.engines.virtual import schedule
-from dasgd.optim.method import Method
-from dasgd.optim.table import kinds
 from helpers import ROOT, assert_sound
 from hypothesis import given
 from hypothesis import strategies as st
+
+import dasgd
+from dasgd.engines.virtual import schedule
+from dasgd.optim.method import Method
+from dasgd.optim.table import kinds
 
 METHODS = [
     {"name": "dasgd"},

@@ -7,13 +7,9 @@ import socket
 import stat
 from pathlib import Path
 
-import dasgd
 import numpy as np
 import psutil
 import zmq
-from dasgd.protocol import messages, sockets
-from dasgd.protocol.join import Ticket
-from dasgd.protocol.wire import Wire
 from helpers import (
     admissions,
     advances,
@@ -26,6 +22,11 @@ from helpers import (
     until,
     write_config,
 )
+
+import dasgd
+from dasgd.protocol import messages, sockets
+from dasgd.protocol.join import Ticket
+from dasgd.protocol.wire import Wire
 
 JOIN = Path("out/join.json")
 PACED = {"slowdown": {"seconds": 0.002}}

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+from scipy import stats
+
 from dasgd.optim import exact
 from dasgd.optim.laws import LAWS
 from dasgd.optim.model import sampler
 from dasgd.optim.noise import Stream, make_key, philox, uniforms
 from dasgd.optim.problems import Quadratic
-from scipy import stats
 
 # From the known-answer file of Random123, the generator's reference implementation.
 KNOWN = [

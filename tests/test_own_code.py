@@ -3,10 +3,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import dasgd
 import numpy as np
 import pytest
 from helpers import PROGRAM, ROOT, cli, cli_json
+
+import dasgd
 
 MODEL = """
 import numpy as np
@@ -98,7 +99,7 @@ def test_an_exception_is_shown_once_with_the_users_line_and_the_worker(engine):
     shown = done.stdout + done.stderr
     assert shown.count("ZeroDivisionError") == shown.count("Traceback") == 1
     assert 'model.py", line 15, in gradient' in shown and "custom.py" not in shown
-    assert "worker 0" in shown or "worker 1" in shown
+    assert shown.count("worker 0") + shown.count("worker 1") == 1
 
 
 @pytest.mark.parametrize(
@@ -159,8 +160,17 @@ def test_a_build_that_differs_between_processes_is_refused():
 
 def test_replay_names_randomness_from_outside_rng():
     config = own(MODEL.replace("rng.standard_normal", "np.random.randn"), engine="virtual")
+    run = dasgd.run(config)
+    assert "cannot be replayed" in run.summary["notes"][0]
     with pytest.raises(dasgd.RunError, match="randomness from outside `rng`"):
-        dasgd.replay(dasgd.run(config).folder, config)
+        dasgd.replay(run.folder, config)
+
+
+def test_forked_workers_do_not_share_the_draws_of_a_global_generator():
+    draws = "open('draws', 'a').write(f'{np.random.rand()} '); return x"
+    dasgd.run(own(MODEL.replace(GRADIENT, draws), engine="cluster"))
+    drawn = Path("draws").read_text().split()
+    assert len(set(drawn)) == len(drawn) >= 200
 
 
 def test_replay_names_a_changed_blas():

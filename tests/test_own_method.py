@@ -4,10 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import dasgd
 import numpy as np
 import pytest
 from helpers import small
+
+import dasgd
 
 UNEQUAL = [{"count": 3}, {"slowdown": {"seconds": 0.01}}]
 

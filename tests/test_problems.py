@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from dasgd.optim.problems import Beale, Polar, Quadratic, Rosenbrock
-from dasgd.optim.sets import Ball, Box, Unconstrained
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.optimize import rosen, rosen_der
+
+from dasgd.optim.problems import Beale, Polar, Quadratic, Rosenbrock
+from dasgd.optim.sets import Ball, Box, Unconstrained
 
 
 def rosenbrock(x):

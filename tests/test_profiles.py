@@ -1,12 +1,13 @@
 import json
 from pathlib import Path
 
-import dasgd
 import numpy as np
 import pytest
+from helpers import small
+
+import dasgd
 from dasgd.records.profiles import read_profile
 from dasgd.spec.timing import Profile
-from helpers import small
 
 
 def times(text, count, name="profile.csv", **keys):

@@ -3,11 +3,15 @@
 import contextlib
 import itertools
 
-import dasgd
 import msgpack
 import numpy as np
 import pytest
 import zmq
+from helpers import small
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import dasgd
 from dasgd.engines.seats import seating
 from dasgd.master.coordinator import Coordinator, Origin
 from dasgd.master.learner import Learner
@@ -17,9 +21,6 @@ from dasgd.protocol import messages
 from dasgd.protocol.offers import make_offer
 from dasgd.protocol.wire import Wire
 from dasgd.spec.assembly import assemble
-from helpers import small
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 ADDRESSES = (f"inproc://{k}" for k in itertools.count())
 

@@ -6,14 +6,15 @@ import signal
 import subprocess
 from pathlib import Path
 
-import dasgd
 import numpy as np
 import pytest
-from dasgd.analysis.thinning import Champions
-from dasgd.api import reporting
 from helpers import PROGRAM, cli, cli_json, small, until
 from hypothesis import given
 from hypothesis import strategies as st
+
+import dasgd
+from dasgd.analysis.thinning import Champions
+from dasgd.api import reporting
 
 HOSTILE = "_<script>document.title='x'</script>$\\bad{$"
 GROUPS = [{"count": 3, "name": HOSTILE}, {"name": "=slow", "lag": {"scale": 0.5, "power": 1}}]

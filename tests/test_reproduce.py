@@ -1,11 +1,12 @@
 import csv
 from pathlib import Path
 
-import dasgd
 import numpy as np
 import pytest
-from dasgd.api import assumption2
 from helpers import cli
+
+import dasgd
+from dasgd.api import assumption2
 
 
 def assert_written(found, names):

@@ -1,15 +1,16 @@
 """Projections against SciPy, and the paper's lemmas about them."""
 
-import dasgd
 import numpy as np
 import pytest
-from dasgd.analysis.diagnostics import energy
-from dasgd.optim.sets import Ball, Box, Constraint, L1Ball, Simplex, Unconstrained
-from dasgd.optim.table import kinds
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.optimize import minimize
+
+import dasgd
+from dasgd.analysis.diagnostics import energy
+from dasgd.optim.sets import Ball, Box, Constraint, L1Ball, Simplex, Unconstrained
+from dasgd.optim.table import kinds
 
 LOW, HIGH, CENTER = np.array([-1, 0, 2, -3.0]), np.array([1, 0, 5, -2.0]), np.array([1, 0, -1, 2.0])
 SIGNS = np.array(np.meshgrid(*[[-1, 1]] * 4)).reshape(4, -1).T

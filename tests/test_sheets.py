@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
 from dasgd import InputError
 from dasgd.spec import sheets
 from dasgd.spec.sheets import Sheet
-from hypothesis import given
-from hypothesis import strategies as st
 
 CLEAN = "n,time,host\n0,0.125,a\n1,1200.75,b\n2,3,a\n"
 VALUES = [[0, 0.125], [1, 1200.75], [2, 3]]

@@ -1,9 +1,11 @@
 import dataclasses
 import math
 
-import dasgd
 import numpy as np
 import pytest
+from helpers import small
+
+import dasgd
 from dasgd.analysis.flight import flight
 from dasgd.analysis.stability import stability
 from dasgd.api.setup import set_up
@@ -12,7 +14,6 @@ from dasgd.engines.journal import marks_until
 from dasgd.engines.replay import Replay
 from dasgd.engines.synthetic import synthetic
 from dasgd.spec.assembly import step_sizes
-from helpers import small
 
 PROBLEMS = {
     "rosenbrock": {"dim": 30, "noise": 1.0},

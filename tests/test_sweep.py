@@ -5,10 +5,14 @@ import math
 import signal
 from pathlib import Path
 
-import dasgd
 import numpy as np
 import pytest
 import scipy.stats
+from helpers import ROOT, cli, cli_json, ends, start, until, write_config
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dasgd
 from dasgd.analysis import ranking
 from dasgd.api import cells, sweeping
 from dasgd.engines import virtual
@@ -17,9 +21,6 @@ from dasgd.optim.table import kinds
 from dasgd.records.ledger import Cell
 from dasgd.spec.grid import Goal, expand, parse_axes
 from dasgd.spec.loading import read
-from helpers import ROOT, cli, cli_json, ends, start, until, write_config
-from hypothesis import given
-from hypothesis import strategies as st
 
 SCALES = {"step.scale": [0.001, 0.03, 0.2, 50.0]}
 OWN = str(ROOT / "tests/own_methods.py")

@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 from click.testing import CliRunner
-from dasgd.cli import main
 from helpers import PROGRAM, cli, small, write_config
+
+from dasgd.cli import main
 
 KEYS = "status updates value distance updates_per_s delay_mean delay_max delay_exponent sha256"
 SLOW = small(engine="cluster", updates=600, workers={"count": 1, "slowdown": {"seconds": 0.002}})

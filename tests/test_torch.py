@@ -1,9 +1,10 @@
 from pathlib import Path
 
-import dasgd
 import numpy as np
 import pytest
 from helpers import ROOT
+
+import dasgd
 
 torch = pytest.importorskip("torch")
 nn = torch.nn

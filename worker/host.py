@@ -126,7 +126,7 @@ class Host:
         try:
             self.draw(x, gradient, request, worker)
         except (InputError, RunError) as error:
-            text = f"worker {worker}: {str(error)[-20_000:]}"
+            text = str(error)[:20_000]
             self.link.wire.send((FAILURE, self.token, text, isinstance(error, InputError)))
             raise
         return gradient

@@ -1,8 +1,9 @@
 """A small PyTorch network on scikit-learn's 8×8 images of digits."""
 
-import dasgd
 from sklearn.datasets import load_digits
 from torch import nn
+
+import dasgd
 
 
 def build(hidden=64, batch=32):
