@@ -21,7 +21,7 @@ def blocks(page):
     return [found[1:] for found in BLOCK.findall(page.read_text()) if not found[0]]
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_a_pages_blocks_run_in_order(page):
     """Its Python blocks share one interpreter, as they would in a notebook."""
     if "torch" in "".join(text for _, text in blocks(page)).lower():
