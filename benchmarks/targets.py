@@ -81,10 +81,13 @@ def engines():
         "ensemble, d = 1001, S = 4,096", workload(1001, 1, 1000, "--runs", 4096, **HALF), rivals
     )
     widths = (2000, 5000, 10_000, 25_000)
-    peers = [
-        ensemble_peer("numpy", 2, 100_000, width, dtype) for width in widths for dtype in precisions
-    ]
-    rivals = {"NumPy at its best width and precision": (1, *peers)}
+    rivals = {
+        f"NumPy at its best width, {dtype}": (
+            1,
+            *(ensemble_peer("numpy", 2, 100_000, width, dtype) for width in widths),
+        )
+        for dtype in precisions
+    }
     yield Case(
         "ensemble, d = 2, S = 100,000", workload(2, 1, 1000, "--runs", 100_000, **HALF), rivals
     )

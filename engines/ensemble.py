@@ -1,7 +1,8 @@
 """Ensembles: many members of one run, and their statistics by counter.
 
-Each member's readings go to a file at its index, and are reduced one counter at a time. So the
-quantiles are exact, nothing depends on who computed what, and memory hardly grows with the members.
+Each block of members puts its readings at its own place in a file, and they are reduced one
+counter at a time. So the quantiles are exact, nothing depends on who computed what, and memory
+hardly grows with the members.
 """
 
 import os
@@ -9,6 +10,7 @@ import shutil
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -29,6 +31,7 @@ from .resources import cores, require_memory
 
 QUANTILES = {"min": 0, "q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95, "max": 1}
 _BLOCK_WORK = 1e8  # coordinate updates: about a tenth of a second
+_REDUCING_BYTES = 2**26  # what further threads may add to the memory, while they sort
 
 
 class Ensemble(NamedTuple):
@@ -80,15 +83,16 @@ def run(
         began, done = time.perf_counter(), 0
         where = {"threads": threads, "jobs": jobs, "dask": ensemble.dask}
         for block, (measures, endings) in pools.each(compute, members, blocks, stop, **where):  # type: ignore[arg-type]
-            for index, row in enumerate(measures.reshape(-1, len(block))):
-                _write(table, row, index * runs + block.start)
+            _write(table, measures.ravel(), block.start * shape[0] * shape[1])
             _write(ends, endings, block.start)
             done += len(block)
             observer.show(Progress(done, runs, "members"))
         if done < runs:
             return None
         facts, last = _endings(ends, runs, writer)
-        writer.save_arrays(ENSEMBLE, _by_counter(table, runs, np.append(0, marks), last))
+        writer.save_arrays(
+            ENSEMBLE, _by_counter(table, runs, size, np.append(0, marks), last, jobs)
+        )
         facts["updates_per_s"] = facts.pop("total_updates") / (time.perf_counter() - began)
     return facts
 
@@ -142,17 +146,28 @@ def _endings(ends: IO[bytes], runs: int, writer: Writer) -> tuple[dict[str, Any]
     return facts, np.sort(updates[diverged])
 
 
-def _by_counter(table: IO[bytes], runs: int, n: Array, diverged_at: Array) -> dict[str, Array]:
-    columns: dict[str, list[float]] = {"count": []}
-    values = np.empty(runs)
-    table.seek(0)
-    for _ in n:
-        present = 0
-        for name in MEASURES:
-            table.readinto(values.data)  # type: ignore[attr-defined]
-            for key, value in statistics(values).items():
-                columns.setdefault(f"{name}_{key}", []).append(value)
-            present = max(present, int(np.searchsorted(values, np.nan)))
-        columns["count"].append(present)
-    arrays = {key: np.array(column) for key, column in columns.items()}
+def _by_counter(
+    table: IO[bytes], runs: int, size: int, n: Array, diverged_at: Array, jobs: int
+) -> dict[str, Array]:
+    """The table holds one block of `size` members after another, each as `compute` gave it."""
+
+    def reduce(counters: Array) -> list[dict[str, float]]:
+        values, rows = np.empty(runs), []
+        for counter in counters:
+            row: dict[str, float] = {"count": 0}
+            for index, name in enumerate(MEASURES, counter * len(MEASURES)):
+                for first in range(0, runs, size):
+                    part = values[first : first + size]
+                    offset = 8 * (first * len(n) * len(MEASURES) + index * len(part))
+                    os.preadv(table.fileno(), [part.data], offset)
+                row |= {f"{name}_{key}": value for key, value in statistics(values).items()}
+                row["count"] = max(row["count"], int(np.searchsorted(values, np.nan)))
+            rows.append(row)
+        return rows
+
+    threads = min(jobs, 1 + _REDUCING_BYTES // (16 * runs))
+    with ThreadPoolExecutor(threads) as pool:
+        parts = pool.map(reduce, np.array_split(np.arange(len(n)), threads))
+        rows = [row for part in parts for row in part]
+    arrays = {key: np.array([row[key] for row in rows]) for key in rows[0]}
     return {"n": n, "diverged": np.searchsorted(diverged_at, n), **arrays}

@@ -16,7 +16,7 @@ from ..records.checkpoint import Checkpoint
 from ..records.trace import ARRIVED, CHUNK, OUTCOMES, Trace
 from .resources import require_memory
 
-NO_COURSE = Course(np.empty(0, ROW), np.empty((0, 3), np.int32), np.empty(0), np.empty(0, int))
+NO_COURSE = Course(np.empty(0, ROW), np.empty((0, 3), np.uint32), np.empty(0), np.empty(0, int))
 _FREE, _USED = 0, 1  # the places in `counts`: the slots now free, and those ever used
 
 
@@ -87,7 +87,7 @@ class Plan:
         slot_of, free = np.zeros((2, len(uses)), np.int32)
         slot_of[list(self._given)] = np.arange(len(self._given))
         for rows, places in self._chunks(size):
-            slots = np.empty((len(rows), 3), np.int32)
+            slots = np.empty((len(rows), 3), np.uint32)
             _assign(rows, uses, slot_of, free, counts, slots)
             yield rows, places, slots
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
-from numba.extending import is_jitted
+from numba.extending import intrinsic, is_jitted
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -66,6 +66,14 @@ def allocating(function: Kernel) -> Kernel:
     return _compile(function, _nrt=True)  # or it would inherit a caller's setting
 
 
+def _assume(typing: Any, fact: Any) -> Any:
+    """Let the compiler rely on a fact. It returns the fact."""
+    return numba.boolean(fact), lambda _, builder, __, given: (builder.assume(*given), *given)[1]
+
+
+assume: Any = intrinsic(_assume)
+
+
 def unbound(*arguments: Any) -> Any:
     """The value of a global name that `bind` replaces."""
     raise TypeError("this loop must be given its parts with bind()")
@@ -74,17 +82,20 @@ def unbound(*arguments: Any) -> Any:
 def bind(template: Any, **parts: Any) -> Kernel:
     """A copy of `template` in which the global names `parts` have these values.
 
-    It is compiled when every part is. With a user's Python function among them, the same loop runs
+    It is compiled when every part is, or is a whole number. With a user's Python function among them, the same loop runs
     in the interpreter and calls the built-in parts one by one.
     """
-    if all(is_jitted(part) for part in parts.values()):
+    if all(is_jitted(part) or isinstance(part, int) for part in parts.values()):
         return _bind_compiled(template, **parts)
     return _rebound(template, parts)
 
 
 @functools.cache
 def _bind_compiled(template: Any, **parts: Any) -> Kernel:
-    names = " ".join(f"{key}={p.__module__}.{p.__qualname__}" for key, p in sorted(parts.items()))
+    names = " ".join(
+        f"{key}={part if isinstance(part, int) else (part.__module__, part.__qualname__)}"
+        for key, part in sorted(parts.items())
+    )
     return _compile(_rebound(template, parts), names, _nrt=False, forceinline=True)
 
 

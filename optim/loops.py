@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from .jit import Array, Kernel, inlined, unbound
+from .jit import Array, Kernel, assume, inlined, unbound
 from .method import CLIP, EAGER, LIMIT, MOMENTUM
 from .noise import blocks_for, normals, place
 from .rows import APPLIED, BUFFERED, NON_FINITE, Arrival
@@ -19,6 +19,7 @@ update: Kernel = unbound
 measure: Kernel = unbound
 watch: Kernel = unbound
 advance: Kernel = unbound
+DIM = 0  # where a loop is compiled for one tiny dimension, so that its vector loops unroll
 
 # The rows of `vectors`. A rule's memory is the last row, and rows that are not used are left out.
 Y, VELOCITY = 0, 1
@@ -181,6 +182,9 @@ def advance_loop(
     rows, slots, marks, pool, g = course.rows, course.slots, course.marks, work.pool, work.g
     bounds, options, vectors, total = fixed.bounds, fixed.options, work.vectors, work.total
     dim = g.size
+    if DIM:
+        assume(dim == DIM), assume(len(g) == DIM), assume(len(total) == DIM + 2)
+        assume(pool.shape[1] == DIM), assume(vectors.shape[1] == DIM)
     blocks = blocks_for(dim)
     together = work.positions.size // blocks  # short vectors share one vectorised draw
     mark = 0

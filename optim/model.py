@@ -19,6 +19,7 @@ from .sets import Region
 from .vectors import aligned, distance, vector
 
 Sampler = Callable[[Array, Array, int, int], None]
+_TINY = 4  # up to this dimension, an ensemble's loop is compiled for it alone
 
 
 def sha256(x: Array) -> str:
@@ -126,13 +127,13 @@ class Model:
     def _reset(self) -> Kernel:
         return bind(loops.reset_loop, project=self.region.project)
 
-    def advance(self, watch: Kernel = loops.unwatched) -> Kernel:
+    def advance(self, watch: Kernel = loops.unwatched, dim: int = 0) -> Kernel:
         parts = {"sample": self.objective.sample, "update": self.update, "measure": self._measure}
-        return bind(loops.advance_loop, watch=watch, **parts)
+        return bind(loops.advance_loop, watch=watch, DIM=dim, **parts)
 
     def members(self) -> Kernel:
-        parts = {"reset": self._reset, "measure": self._measure, "advance": self.advance()}
-        return bind(loops.members_loop, **parts)
+        advance = self.advance(dim=self.dim if self.dim <= _TINY and self.compiled else 0)
+        return bind(loops.members_loop, reset=self._reset, measure=self._measure, advance=advance)
 
     def sampler(self) -> Sampler:
         return sampler(self.objective, self.sigma, self.key)

@@ -115,9 +115,8 @@ def blocks_for(dim: int) -> int:
 @inlined
 def place(positions: Array, index: int, request: int, blocks: int) -> None:
     """Make `request` the `index`-th of those that the next `normals` draws for."""
-    target = positions[index * blocks : (index + 1) * blocks]
-    for j in range(target.size):
-        target[j] = request * blocks + j
+    for j in range(blocks):
+        positions[_U(index * blocks + j)] = request * blocks + j
 
 
 @kernel

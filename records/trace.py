@@ -96,11 +96,11 @@ class Trace(Mapping[str, Array]):
 
     def _read(self, first: int, count: int) -> Array:
         rows = np.empty(count, ROW)
-        if (
-            os.preadv(self._file.fileno(), [rows.view(np.uint8).data], first * ROW.itemsize)
-            != rows.nbytes
-        ):
-            raise InputError("the trace became shorter while it was being read")
+        room, offset = rows.view(np.uint8).data, first * ROW.itemsize
+        while room:
+            if not (size := os.preadv(self._file.fileno(), [room[: 2**30]], offset)):
+                raise InputError("the trace became shorter while it was being read")
+            room, offset = room[size:], offset + size
         return rows
 
     @property
@@ -112,7 +112,7 @@ class Trace(Mapping[str, Array]):
             yield self._read(start, min(size, self.rows - start))
 
     def array(self) -> Array:
-        return np.concatenate([np.empty(0, ROW), *self.chunks()])
+        return self._read(0, self.rows)
 
     def last(self) -> Any:
         return self._read(self.rows - 1, 1)[0] if self.rows else None
@@ -154,7 +154,14 @@ class Trace(Mapping[str, Array]):
     def to_frame(self) -> "pandas.DataFrame":
         import pandas
 
-        return pandas.DataFrame(dict(self))
+        rows = self.array()
+        columns: dict[str, Any] = {name: column(rows, name) for name in COLUMNS[:-2]}
+        for name, words in ("outcome", OUTCOMES), ("reason", REASONS):
+            kinds, codes = np.unique(words, return_inverse=True)
+            columns[name] = pandas.Categorical.from_codes(
+                codes.astype("i1")[rows["outcome"]], kinds
+            )
+        return pandas.DataFrame(columns, copy=False)
 
     def write_csv(self, file: IO[bytes]) -> None:
         """Times that are not known are left empty."""
