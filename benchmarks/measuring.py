@@ -28,7 +28,7 @@ class Side:
     unit: float = 1.0  # divides the rate
 
     def run(self, watch_memory=False):
-        """Its rate, or its calls a second, and the peak of its processes' memory in MB."""
+        """Its rate, or its calls a second, and its processes' peak MB: None if it compiled."""
         shutil.rmtree("out", ignore_errors=True)
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
             began, peak = time.perf_counter(), 0
@@ -40,6 +40,8 @@ class Side:
             out.seek(0), log.seek(0)
             if failed:
                 raise RuntimeError(f"{self.command} failed:\n{out.read()}{log.read()}")
+            if watch_memory and "Compiling" in log.read():
+                return None, None
             lines = [line for line in out if line.startswith("{")]
         return json.loads(lines[-1])[self.key] / self.unit if self.key else 1 / seconds, peak / 1e6
 
@@ -68,12 +70,12 @@ class Case:
     def measure(self, rounds):
         """Rows for the table. A first run, not timed, compiles kernels and measures memory."""
         ours, theirs = [], {name: [] for name in self.rivals}
-        memory = self._ours(watch_memory=True)[1]
+        memory = self._ours(watch_memory=True)[1] or self._ours(watch_memory=True)[1]
         for _ in range(rounds):
             ours.append(self._ours()[0])
             for name, (_, *sides) in self.rivals.items():
                 theirs[name].append(max(side.run()[0] for side in sides))
-        head = [self.name, self._shown(ours), f"{memory:,.0f}"]
+        head = [self.name, self._shown(ours), f"{memory:,.0f}" if memory else ""]
         if not self.rivals:
             missed = self.limit and 1 / statistics.median(ours) > self.limit
             yield [

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from ..engines.launcher import standby
 from ..terminal.command import Result, execute
 from .options import CONFIG, ENSEMBLE, FORCE, JSON, OUT, SET, together
 
@@ -41,7 +42,8 @@ def replay(as_json: bool, **options: Any) -> None:
         reading = ImportOptions(*(options.pop(name) for name in ImportOptions._fields))
         return replay(observer=observer, options=reading, **options)
 
-    execute(action, as_json)
+    with standby(bool(options["engine"])):
+        execute(action, as_json)
 
 
 @click.command()

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..master.coordinator import Coordinator, Origin
 from ..master.learner import Learner
+from ..master.reenactor import InTurn, Reenactor
 from ..optim.jit import Array
 from ..optim.model import Model, State
 from ..optim.rows import READING, ROW
@@ -120,7 +121,7 @@ class Job:
         if coordinator is None:
             policy = model.own_rule or config.method.policy(model.workers, self.origin.buffered)
             coordinator = Coordinator(config, policy, self.origin)
-        learner = Learner(
+        learner = (InTurn if isinstance(coordinator, Reenactor) else Learner)(
             model, self.state, coordinator, config.updates, self.marks(), self.readings.take
         )
         self.begin(coordinator, learner.needed)

@@ -1,5 +1,6 @@
 """A coordinator that makes real workers follow a recorded trace."""
 
+import functools
 import math
 
 import numpy as np
@@ -10,10 +11,11 @@ from ..optim.rows import APPLIED, CANCELLED, LOST, NON_FINITE, PENDING, Task, pa
 from ..spec.config import Config
 from ..spec.timing import Group
 from .coordinator import Coordinator, Origin
+from .learner import Learner
 
 
 class Reenactor(Coordinator):
-    """Each request goes out at its recorded `s`, and its gradient is kept until its turn."""
+    """Each request goes out at its recorded `s`, and must arrive in its turn."""
 
     def __init__(self, config: Config, rows: Array) -> None:
         super().__init__(config, None, Origin())
@@ -21,6 +23,7 @@ class Reenactor(Coordinator):
         asked = rows[~np.isin(rows["outcome"], (LOST, PENDING, CANCELLED))]
         self._requests = asked[np.argsort(asked["s"], kind="stable")]
         self._asked = 0
+        self.turn = -1  # the request that is to arrive next
 
     def join(self, worker: int, group: Group) -> None:
         self._load[worker] = 0
@@ -55,16 +58,31 @@ class Reenactor(Coordinator):
             request, _, s, _, _, worker, _, _ = self._requests[self._asked].item()
             if s > self.n:
                 break
-            self.pending[request] = task = (request, worker, 0, s, True)
+            self.pending[request] = task = (request, worker, 0, s, False)
             self.tasks.append(task)
-            self.lagging.add(request)
             self._asked += 1
         while self._row < len(self._recorded):
             request, n, s, _, _, worker, outcome, _ = self._recorded[self._row].item()
             if request in self.pending:
-                self.lagging.remove(request)
-                self.releases.append(self.pending[request])
+                self.turn = request
                 return
             self.rows += pack_row(request, n, s, self.now, math.nan, worker, outcome)
             self._row += 1
         self.done = True
+
+
+class InTurn(Learner):
+    """Keeps each gradient that comes early until its turn."""
+
+    coordinator: Reenactor
+
+    @functools.cached_property
+    def _early(self) -> dict[int, tuple[Task, Array, float]]:
+        return {}
+
+    def receive(self, task: Task, gradient: Array | None, now: float, service: float) -> None:
+        assert gradient is not None
+        self._early[task[0]] = task, gradient.copy(), service
+        while self.coordinator.turn in self._early and not self.coordinator.done:
+            task, gradient, service = self._early.pop(self.coordinator.turn)
+            super().receive(task, gradient, now, service)

@@ -82,8 +82,8 @@ def unbound(*arguments: Any) -> Any:
 def bind(template: Any, **parts: Any) -> Kernel:
     """A copy of `template` in which the global names `parts` have these values.
 
-    It is compiled when every part is, or is a whole number. With a user's Python function among them, the same loop runs
-    in the interpreter and calls the built-in parts one by one.
+    It is compiled when every part is, or is a whole number. With a user's Python function among
+    them, the same loop runs in the interpreter and calls the built-in parts one by one.
     """
     if all(is_jitted(part) or isinstance(part, int) for part in parts.values()):
         return _bind_compiled(template, **parts)

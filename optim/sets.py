@@ -109,32 +109,35 @@ class Ball(Constraint):
 
 
 @kernel
-def _onto_simplex(total: float, x: Array) -> None:
-    """Project x in place, by Michelot's algorithm (1986).
+def _water_level(total: float, x: Array) -> tuple[float, float]:
+    """The projection onto the simplex is max(x - top - level, 0), by Michelot's algorithm (1986).
 
-    Coordinates are measured from the largest, so that a far-away x loses no digits of the answer.
+    x is used up. Coordinates are measured from the largest, `top`, so that a far-away x loses no
+    digits of the answer.
     """
     top = x[0]
     for value in x:
         top = max(top, value)
-    level = -total  # nothing further below the top can be positive in the end
+    level, count = -total, x.size  # nothing further below the top can be positive in the end
     while True:
-        above, count = 0.0, 0
-        for value in x:
-            if np.float64(value) - top > level:
-                above, count = above + (np.float64(value) - top), count + 1
+        candidates, above, count = x[:count], 0.0, 0
+        for value in candidates:  # those above the level move to the front, with no branch
+            height = np.float64(value) - top
+            x[np.uint64(count)] = value
+            above += height if height > level else 0.0
+            count += height > level
         raised = (above - total) / count
         if not raised > level:
-            break
+            return top, level
         level = raised
-    for i in range(x.size):
-        x[i] = max((np.float64(x[i]) - top) - level, 0.0)
 
 
 @kernel
 def _simplex(bounds: Array, y: Array, x: Array) -> None:
     copy(y, x)
-    _onto_simplex(bounds[0], x)
+    top, level = _water_level(bounds[0], x)
+    for i in range(x.size):
+        x[i] = max((np.float64(y[i]) - top) - level, 0.0)
 
 
 class Simplex(Constraint):
@@ -153,10 +156,10 @@ def _l1_ball(bounds: Array, y: Array, x: Array) -> None:
     for i in range(x.size):
         x[i] = abs(y[i])
         length += x[i]
-    if length > bounds[0]:
-        _onto_simplex(bounds[0], x)
+    top, level = _water_level(bounds[0], x) if length > bounds[0] else (0.0, 0.0)
     for i in range(x.size):
-        x[i] = -x[i] if y[i] < 0 else x[i]
+        size = max((np.float64(abs(y[i])) - top) - level, 0.0)
+        x[i] = -size if y[i] < 0 else size
 
 
 class L1Ball(Constraint):

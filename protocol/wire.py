@@ -11,7 +11,7 @@ from ..optim.jit import Array
 from .messages import MAX_ENVELOPE, MAX_LIST, Malformed, Message, seal, unseal
 
 LARGE = 2**17  # an array of this many bytes gets a frame of its own, which is never copied
-_BATCH_BYTES = 2**18
+_BATCH_BYTES = 2**17  # more would leave a process idle while its whole batch is on the way
 _MORE, _NOW = int(zmq.SNDMORE), int(zmq.NOBLOCK)
 _HAS_MORE = zmq.RCVMORE
 
@@ -29,19 +29,35 @@ class Wire:
     def __init__(
         self, socket: zmq.Socket, dim: int, dtype: np.dtype, envelope: int = MAX_ENVELOPE
     ) -> None:
-        self.socket, self.dtype = socket, dtype
+        self.socket, self._dim, self.dtype = socket, dim, dtype
         self.array_bytes = dim * dtype.itemsize
         self.capacity = capacity(self.array_bytes)
         self.large = self.array_bytes >= LARGE
         self._longest = MAX_LIST if envelope == MAX_ENVELOPE else envelope
         # Asking for further frames is slow, and a master sends them only for large arrays.
         self._wary = self.large or socket.type == zmq.ROUTER
-        inline = 0 if self.large else self.capacity
-        buffer = np.empty(inline * self.array_bytes + envelope, np.uint8)
-        self._inbox = buffer.data
-        self._arrays = list(buffer[: inline * self.array_bytes].view(dtype).reshape(inline, dim))
+        self._inbox, self._arrays = self._frame(envelope)
+        self._outbox, self._results = self._frame(MAX_ENVELOPE)
         self._pack = msgpack.Packer().pack
         self._send: Any = super(zmq.Socket, socket).send  # skips a wrapper for draft socket types
+
+    def _frame(self, envelope: int) -> tuple[memoryview, list[Array]]:
+        """Room for a frame, and the arrays at its start."""
+        count = 0 if self.large else self.capacity
+        buffer = np.empty(count * self.array_bytes + envelope, np.uint8)
+        arrays = buffer[: count * self.array_bytes].view(self.dtype).reshape(count, self._dim)
+        return buffer.data, list(arrays)
+
+    def outbox(self) -> list[Array]:
+        """Arrays to fill for `send_outbox`, which saves copying them."""
+        return self._results or [np.empty(self._dim, self.dtype)]
+
+    def send_outbox(self, message: Message, outbox: list[Array], count: int) -> None:
+        if self.large:
+            return self.send(message, outbox)
+        end, start = seal(self._pack(message)), count * self.array_bytes
+        self._outbox[start : start + len(end)] = end
+        self._send(self._outbox[: start + len(end)], _NOW)
 
     def send(self, message: Message, arrays: Sequence[Array] = (), to: bytes = b"") -> None:
         """Queue a message without waiting. A large array must not change until it is answered."""

@@ -3,7 +3,7 @@
 import contextlib
 import heapq
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from ..errors import InputError, RunError
 from ..optim.jit import Array
 from ..optim.model import Sampler
+from ..optim.rows import Task
 from ..protocol.messages import (
     BEAT,
     BYE,
@@ -86,12 +87,9 @@ class Host:
         if token != self.token:
             return  # the welcome was lost on the way; the next beat's answer says so
         crew = self.crew
-        if self._prompt and len(tasks) == len(arrays) == 1 and not (crew.owned or tasks[0][4]):
-            # The usual case has nothing to queue, wait for or keep, so it goes round the crew.
-            (request, worker, _, _, _), wire, began = tasks[0], self.link.wire, time.perf_counter()
-            gradient = self._gradient(arrays[0], request, worker)
-            wire.send((GRADIENTS, token, ((request, time.perf_counter() - began),)), (gradient,))
-        elif tasks:
+        if self._prompt and tasks and not crew.owned:
+            tasks = self._at_once(tasks, counters, arrays)
+        if tasks:
             # The message that waited least on the way gives the best estimate.
             self.origin = min(self.origin, time.perf_counter() - now)
             if not self.link.wire.large:
@@ -103,6 +101,27 @@ class Host:
             crew.cancel(request)
         for request in releases:
             crew.release(request)
+
+    def _at_once(
+        self, tasks: Sequence[Task], counters: Sequence[int], arrays: list[Array]
+    ) -> Sequence[Task]:
+        """Answer the first tasks, and return the rest.
+
+        The usual task has nothing to queue, wait for or keep, so it goes round the crew.
+        """
+        wire, clock, answers = self.link.wire, time.perf_counter, []
+        outbox, index = wire.outbox(), 0
+        first = now = clock()
+        for (request, worker, _, s, hold), gradient in zip(tasks, outbox):  # noqa: B905
+            if hold or now - first > _BATCH_SECONDS:
+                break
+            index = counters.index(s, index)  # tasks come in the order of their counters
+            self._gradient(arrays[index], gradient, request, worker)
+            began, now = now, clock()
+            answers.append((request, now - began))
+        if answers:
+            wire.send_outbox((GRADIENTS, self.token, answers), outbox, len(answers))
+        return tasks[len(answers) :]
 
     def _take_seats(self, token: int, seats: tuple[Any, ...]) -> None:
         if token == self.token:
@@ -121,15 +140,13 @@ class Host:
             mark = min(mark, owned[-1])
         self.link.wire.send((STATUS, self.token, mark, owned, list(self.crew.kept)[:MAX_LIST]))
 
-    def _gradient(self, x: Array, request: int, worker: int) -> Array:
-        gradient = np.empty(x.size, x.dtype)
+    def _gradient(self, x: Array, gradient: Array, request: int, worker: int) -> None:
         try:
             self.draw(x, gradient, request, worker)
         except (InputError, RunError) as error:
             text = str(error)[:20_000]
             self.link.wire.send((FAILURE, self.token, text, isinstance(error, InputError)))
             raise
-        return gradient
 
     def _compute(self) -> None:
         crew, clock = self.crew, time.perf_counter
@@ -137,7 +154,8 @@ class Host:
         for _ in range(len(crew.ready)):
             task, x = crew.ready.popleft()
             request, worker, job, s, _ = task
-            gradient, began = self._gradient(x, request, worker), now
+            gradient, began = np.empty(x.size, x.dtype), now
+            self._gradient(x, gradient, request, worker)
             now = clock()
             pace = self.paces[worker]
             if pace is None:
