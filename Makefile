@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test soak bench lint
+.PHONY: run test soak bench fidelity lint
 
 run: .venv/.run
 	$(BIN)/dasgd run quickstart
@@ -16,6 +16,9 @@ soak: .venv/.test
 bench: .venv/.test .peers/.ready
 	$(BIN)/pip install --quiet torch==2.13.0
 	benchmarks/isolated $(BIN)/python benchmarks/run.py $(TABLES)
+
+fidelity: .venv/.run
+	$(BIN)/python benchmarks/fidelity.py
 
 .peers/.ready:
 	$(PYTHON) -m venv .peers

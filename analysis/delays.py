@@ -18,6 +18,9 @@ from ..worker.pace import own_seconds
 from .growth import FLOOR, Envelope, Line
 
 _QUANTILES = {"median": 0.5, "q90": 0.9, "q99": 0.99, "max": 1.0}
+# Real time has a floor of its own, in seconds: the scheduler adds about a millisecond to a sleep,
+# and processes take a moment to reach their pace.
+_SHORTEST_SLEEP, _WARM_UP = 0.005, 0.1
 
 
 class Grouping(NamedTuple):
@@ -182,7 +185,10 @@ def _window(
         some = np.flatnonzero(members)[:: max(1, members.sum() // 32)].tolist() or [0]
         seconds = np.median([own_seconds(group.slowdown, key, worker) for worker in some])
         c = s if group.slowdown.clock == "counter" else clock(s)
-        law += seconds * c**group.slowdown.power * updates / elapsed
+        sleep = seconds * c**group.slowdown.power
+        if group.slowdown.power and config.engine != "virtual":
+            sleep[(sleep < _SHORTEST_SLEEP) | (clock(s) < _WARM_UP)] = 0
+        law += sleep * updates / elapsed
     inside = s[(law > FLOOR * config.worker_count) & (s + law + config.worker_count <= updates)]
     return (inside[0], inside[-1]) if len(inside) else (1, 0)
 

@@ -31,7 +31,7 @@ class Learner:
         self._mark = next(marks)
         self._first, self._steps = state.n, model.steps(state.n, state.n + 1).tolist()
         self._spare: list[Array] = []
-        self._slack = min(16, 2**17 // state.x.nbytes)
+        self._slack = min(256, 2**17 // state.x.nbytes)
         self._crowded = 2
         self._update = functools.partial(
             model.update, model.fixed.bounds, model.fixed.options, state.vectors, state.total

@@ -35,6 +35,14 @@ def test_a_slowdown_gives_its_exponent(clock, power):
     assert run.summary["delay_exponent"] == pytest.approx(power, abs=0.1)
 
 
+def test_a_real_slowdown_is_not_fitted_where_the_scheduler_outweighs_it():
+    slowdown = {"seconds": 0.02, "power": 1}  # 5 ms at 0.25 s
+    config = small(engine="cluster", updates=None, seconds=3, workers=late_pair(slowdown=slowdown))
+    run = dasgd.run(config, changes={"step": GENTLE})
+    first = run.summary["groups"][1]["fit"]["s_from"]
+    assert run.trace["time"][run.trace["n"] == first].max() > 0.24
+
+
 def test_the_fit_is_scipys_over_the_stated_range():
     from scipy.stats import linregress
 

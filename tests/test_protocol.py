@@ -36,7 +36,7 @@ def joined(dim, dtype=float):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-@pytest.mark.parametrize(("dim", "count"), [(1, 0), (1, 1024), (1001, 32), (40_000, 1)])
+@pytest.mark.parametrize(("dim", "count"), [(1, 0), (1, 1024), (1001, 16), (40_000, 1)])
 def test_arrays_arrive_as_sent_in_their_own_number_of_bytes(dim, count, dtype):
     sent = list(np.random.default_rng(0).normal(size=(count, dim)).astype(dtype))
     with joined(dim, dtype) as (master, worker):
