@@ -20,7 +20,7 @@ from .growth import FLOOR, Envelope, Line
 _QUANTILES = {"median": 0.5, "q90": 0.9, "q99": 0.99, "max": 1.0}
 # Real time has a floor of its own, in seconds: the scheduler adds about a millisecond to a sleep,
 # and processes take a moment to reach their pace.
-_SHORTEST_SLEEP, _WARM_UP = 0.005, 0.1
+_SHORTEST_SLEEP, _WARM_UP = 0.01, 0.1
 
 
 class Grouping(NamedTuple):

@@ -10,7 +10,7 @@ import dasgd
 GENTLE = {"step.scale": 1e-4}
 
 
-def exponents(seconds=4):
+def exponents(seconds=10):
     print("| Power | `slowdown`, fixed law | `lag` | `[backlog]` |\n| --- | --- | --- | --- |")
     for power, scale in {0.5: 3, 1: 0.1, 1.5: 0.005, 2: 0.0001}.items():
         law = {"scale": scale, "power": power}

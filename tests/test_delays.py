@@ -36,7 +36,7 @@ def test_a_slowdown_gives_its_exponent(clock, power):
 
 
 def test_a_real_slowdown_is_not_fitted_where_the_scheduler_outweighs_it():
-    slowdown = {"seconds": 0.02, "power": 1}  # 5 ms at 0.25 s
+    slowdown = {"seconds": 0.04, "power": 1}  # 10 ms at 0.25 s
     config = small(engine="cluster", updates=None, seconds=3, workers=late_pair(slowdown=slowdown))
     run = dasgd.run(config, changes={"step": GENTLE})
     first = run.summary["groups"][1]["fit"]["s_from"]
