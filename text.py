@@ -1,5 +1,8 @@
 """Numbers and tables as plain text."""
 
+import itertools
+import shutil
+import textwrap
 from collections.abc import Sequence
 
 
@@ -16,9 +19,22 @@ def number(value: float | None, digits: int = 4) -> str:
     return f"{value:.{digits}g}"
 
 
+def fill(text: str) -> str:
+    width = min(100, shutil.get_terminal_size((100, 0)).columns)
+    return textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False)
+
+
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
-    """Aligned lines. The first `left` columns are aligned left, and the others right."""
+    """Aligned lines. The first `left` columns are aligned left, and the others right.
+
+    Columns that a terminal has no room for go below, beside the first one again.
+    """
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    room = shutil.get_terminal_size((10**6, 0)).columns + 2
+    fitting = max(2, sum(end <= room for end in itertools.accumulate(w + 2 for w in widths)))
+    if fitting < len(widths):
+        rest = table([[row[0], *row[fitting:]] for row in rows], max(1, left - fitting + 1))
+        return [*table([row[:fitting] for row in rows], left), "", *rest]
     return [
         "  ".join(
             cell.ljust(width) if index < left else cell.rjust(width)

@@ -212,7 +212,7 @@ def _assumption2(config: Config, groups: list[dict[str, Any]], configured: bool)
         return {"regime": regime, "consistent": None, "text": text}
     consistent = schedules.allows(step.schedule, step.power, max(exponents))
     verdict = "consistent" if consistent else "not consistent"
-    text = f"{step.schedule} is {verdict} with {regime} delays ({basis})"
+    text = f"{step.formula} is {verdict} with {regime} delays ({basis})"
     if not consistent:
         text += f"; it pairs them with {schedules.paired(max(exponents))}"
     return {"regime": regime, "consistent": consistent, "text": text}

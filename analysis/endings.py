@@ -136,6 +136,11 @@ def _cause(run: Run, model: Model, found: Stability, symptoms: dict[str, str]) -
     first, last = run.readings[[0, -1], READING.index("value")]
     if last > first and _points_downhill(model):
         return "wrong-gradient", "the gradient has the wrong sign; `dasgd check` tests it"
+    if model.own_rule:
+        return "own-method", (
+            "not known, since your method chooses its own steps; try a smaller step.scale, and "
+            'compare with method.name = "dasgd"'
+        )
     better = f"try step.scale = {found.auto if found.auto < scale / 1.5 else scale / 3:.2g}"
     # Between the limits of theory and of the pilots, a scale near "auto" has not earned the blame.
     if scale > 0.9 * min(found.limit, max(found.linear, 1.5 * found.auto)):

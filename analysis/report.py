@@ -80,7 +80,7 @@ def _facts(subject: Subject) -> dict[str, str]:
     origin = (
         "synthetic" if config.delays else f"{origin}, {workers:,} workers" if workers else origin
     )
-    schedule = step.schedule.replace("^p", f"^{step.power}")
+    schedule = step.formula
     scale = step.scale if isinstance(step.scale, str) else number(step.scale)
     mean = ""
     if run.ensemble and run.members is not None:

@@ -28,7 +28,7 @@ def summarize(
         **{name: last.get(name) for name in READING[1:-1]},
         "sha256": None if x is None else sha256(x),
         "engine": config.engine if run.manifest.source == "engine" else run.manifest.source,
-        "schedule": config.step.schedule,
+        "schedule": config.step.formula,
         "scale": config.step.scale,
         "offset": config.step.offset,
         "auto": run.manifest.auto,

@@ -92,8 +92,8 @@ def _schedule(config: Config) -> Hypothesis:
     if step.schedule == "custom":
         return Hypothesis(None, f"your own schedule, with {regime}")
     if schedules.allows(step.schedule, step.power, exponent):
-        return Hypothesis(True, f"{step.schedule} is consistent with {regime}")
-    return Hypothesis(False, f"{regime} need {schedules.paired(exponent)}, not {step.schedule}")
+        return Hypothesis(True, f"{step.formula} is consistent with {regime}")
+    return Hypothesis(False, f"{regime} need {schedules.paired(exponent)}, not {step.formula}")
 
 
 @np.errstate(all="ignore")

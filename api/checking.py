@@ -90,7 +90,7 @@ def _examine(config: Config, model: Model) -> dict[str, Any]:
         "hypotheses": {name: found._asdict() for name, found in hypotheses.items()},
         "theorems": theorems.verdicts(hypotheses),
         "step": {
-            "schedule": config.step.schedule,
+            "schedule": config.step.formula,
             "offset": config.step.offset,
             "lipschitz": bend,
             "sampled_lipschitz": steps.curvature if probe.random else None,

@@ -26,6 +26,8 @@ def export(
 ) -> Path:
     """Write the trace as CSV. An existing file is replaced only with `force`."""
     trace, path = (run if isinstance(run, Run) else open_run(Path(run))).trace, Path(out)
+    if path.suffix.lower() != ".csv":
+        raise InputError(f"{out}: the trace is written as plain CSV, so the name must end in .csv")
     with output_file(path, force) as file:
         trace.write_csv(file)
     return path

@@ -13,6 +13,7 @@ from ..analysis.delays import describe_delays
 from ..engines.control import Observer, stop_signals
 from ..engines.journal import Job, Readings
 from ..engines.replay import Plan
+from ..engines.virtual import schedule
 from ..errors import InputError, RunError
 from ..master.coordinator import Origin
 from ..master.reenactor import Reenactor
@@ -20,7 +21,7 @@ from ..optim.jit import Array
 from ..optim.model import State, sha256
 from ..optim.rows import NON_FINITE
 from ..records.imports import Imported, ImportOptions, check_outcomes, import_trace
-from ..records.manifest import Manifest
+from ..records.manifest import MANIFEST, Manifest
 from ..records.run import Run, open_run
 from ..records.trace import Trace
 from ..records.writer import Place, Writer, check_unused, new_manifest
@@ -65,6 +66,10 @@ def replay(
     observer = observer or Observer()
     changes = parse_changes(changes) | ({} if member is None else {"member": member})
     paths = [source] if isinstance(source, str | os.PathLike) else source
+    if not isinstance(paths, Run) and not (
+        isinstance(paths, Sequence) and all(isinstance(path, str | os.PathLike) for path in paths)
+    ):
+        raise InputError("replay takes a run or files; save an array of delays with numpy.savetxt")
     check: Check | None = None
     if isinstance(paths, Run) or (len(paths) == 1 and Path(paths[0]).is_dir()):
         if options not in (None, ImportOptions()):
@@ -73,10 +78,21 @@ def replay(
         setup, changed = revise(run, config, changes)
         changed = [key for key in changed if key.split(".")[0] not in _HARMLESS]
         trace, check = _course(run, setup, changed), _checker(run, setup, changed)
-        if changed == ["member"] and _has_own_trace(run, setup.config) and not engine:
+        stopped = run.manifest.stopped or run.summary.get("status") not in ("finished", "diverged")
+        redrawn = "timings" in setup.config.ensemble.redraw and setup.config.simulated
+        if redrawn and (runs or "member" in changed):
+            _check_redrawable(run, stopped, bool(runs) and "seed" in changed)
+        made_here = run.manifest.source in ("engine", "synthetic") and setup.config.simulated
+        if changed == ["member"] and (redrawn or made_here and not stopped) and not engine:
             return _rerun(run, setup, out, observer)
+        if redrawn and "member" in changed:
+            trace = _own_trace(setup)
         origin = "import" if run.manifest.source == "import" else "replay"
-        facts = {"workers": run.manifest.workers, "steered": run.manifest.steered}
+        facts = {
+            "workers": run.manifest.workers,
+            "steered": run.manifest.steered,
+            "stopped": stopped,
+        }
         manifest = setup.manifest(source=origin, **facts)
         marks = None if changed else run.readings[1:, 0].astype(np.int64)
         save = bool(out or runs or changed not in ([], ["member"]))
@@ -88,6 +104,12 @@ def replay(
     many = ensemble_of(setup.config, runs, jobs, dask)
     if many and manifest.source == "import" and "timings" in setup.config.ensemble.redraw:
         raise InputError("ensemble.redraw: the timings of an imported trace cannot be redrawn")
+    if many and _ends_badly(trace):
+        raise InputError(
+            f"--runs: the run diverged at n = {trace.updates:,}, where its trace ends, so members "
+            "that would diverge later would count as finished. Add --runs to `dasgd run`, or "
+            f"follow this much alone with --set updates={max(1, trace.updates)}"
+        )
     return follow(setup, manifest, trace, out, many, observer, save=save, marks=marks, check=check)
 
 
@@ -112,9 +134,12 @@ def _course(run: Run, setup: Setup, changed: list[str]) -> Trace:
             f'profile = {{ file = "{run.folder}" }} in a group of workers (docs/traces.md)'
         )
     if "updates" in changed and config.updates:
-        return _first(trace, config.updates, str(run.folder))
-    ended_badly = changed and any((rows["outcome"] == NON_FINITE).any() for rows in trace.chunks())
-    return Trace.of(trace.cut(trace.updates)) if ended_badly else trace
+        trace = _first(trace, config.updates, str(run.folder))
+    return Trace.of(trace.cut(trace.updates)) if changed and _ends_badly(trace) else trace
+
+
+def _ends_badly(trace: Trace) -> bool:
+    return any((rows["outcome"] == NON_FINITE).any() for rows in trace.chunks())
 
 
 def _first(trace: Trace, updates: int, name: str) -> Trace:
@@ -148,10 +173,23 @@ def _audit_member(run: Run, member: int, x: Array) -> dict[str, Any]:
     return {"verified": False, "mismatch": f"member {member} does not end as the ensemble's did"}
 
 
-def _has_own_trace(run: Run, config: Config) -> bool:
-    """Whether a member's trace is not, or may not be, the one in the folder."""
-    made_here = run.manifest.source in ("engine", "synthetic")
-    return config.simulated and (made_here or "timings" in config.ensemble.redraw)
+def _check_redrawable(run: Run, stopped: bool, reseeded: bool) -> None:
+    """Members draw their timings from the config, so the recorded ones must be member 0's."""
+    if stopped or reseeded or run.manifest.source == "import":
+        cause = "has another seed" if reseeded else "was stopped on the way, or imported"
+        raise InputError(
+            f"ensemble.redraw: {run.folder} {cause}, so members that draw their own timings would "
+            "not be runs like it; use `dasgd run` with --runs, or --set ensemble.redraw=[]"
+        )
+
+
+def _own_trace(setup: Setup) -> Trace:
+    if setup.model.own_rule and not setup.config.delays:
+        raise InputError(
+            "--member: with your own method and redrawn timings a member has no trace to follow; "
+            f"use `dasgd run` with --set member={setup.config.member}"
+        )
+    return schedule(setup.config)
 
 
 def _rerun(run: Run, setup: Setup, out: Place, observer: Observer) -> Run:
@@ -173,6 +211,10 @@ def _imported(
             raise InputError(f"{path}: only tables can be merged; replay one run folder at a time")
         if not path.is_file():
             raise InputError(f"{path} is neither a run folder nor a file")
+        if path.suffix.lower() == ".toml":
+            raise InputError(f"{path} is a config, and has no trace yet; start it with `dasgd run`")
+        if (path.parent / MANIFEST).is_file() and path.suffix in (".json", ".bin", ".npy", ".npz"):
+            raise InputError(f"{path} is part of a run; replay its folder, {path.parent}")
     if source is None:
         raise InputError(f"{paths[0]} holds delays only; name the problem to solve with --config")
     draft = read(source).changed(changes)
@@ -229,7 +271,9 @@ def _reenact(
         with contextlib.closing(Writer.create(out, manifest, model.start(model.member))) as writer:
             job = Job(plain, model, state, Origin(), writer, Readings(model), observer, stop)
             recorded = list(manifest.workers)
-            ending = conduct(setup, job, coordinator=Reenactor(plain, rows))
+            coordinator = Reenactor(plain, rows)
+            ending = conduct(setup, job, coordinator=coordinator)
+            ending.facts["updates_per_s"] = state.n / coordinator.now if coordinator.now else None
             manifest.workers = recorded  # the groups are the recording's
             if ending.well:
                 check(ending, state, job.readings.array())

@@ -86,6 +86,9 @@ def begin(
     with stop_signals() as stop, arithmetic(config):
         manifest = setup.manifest(remote=network is not None)
         state = model.initial()
+        if config.problem.name == "custom" and model.objective.held_out:
+            # These are first needed after the run, which is too late to learn of a slip in them.
+            model.objective.value_at(state.x), model.objective.held_out(state.x)
         with contextlib.closing(Writer.create(out, manifest, model.start(model.member))) as writer:
             job = Job(config, model, state, Origin(), writer, Readings(model), observer, stop)
             ending = conduct(setup, job, network)
@@ -159,7 +162,7 @@ def _network(
 
 
 def resume(
-    folder: str | os.PathLike[str],
+    folder: Run | str | os.PathLike[str],
     config: Source | None = None,
     *,
     changes: Changes = None,
@@ -172,7 +175,10 @@ def resume(
 
     `changes` may set a larger budget. A run of a user's own code needs its `config` again.
     """
-    folder, observer = Path(folder), observer or Observer()
+    saved = folder.folder if isinstance(folder, Run) else folder
+    if saved is None:
+        raise InputError("this replay has no folder; only a saved run is resumed")
+    folder, observer = Path(saved), observer or Observer()
     read_manifest(folder)
     with contextlib.ExitStack() as stack:
         file = lock(folder, "rb+")
@@ -193,6 +199,7 @@ def resume(
         except OSError as error:
             raise RunError(f"{folder} cannot be written: {error.strerror}") from None
         stack.callback(writer.close)
+        writer.manifest.stopped = True
         readings = Readings(setup.model, found.readings)
         job = Job(
             setup.config, setup.model, found.state, found.origin, writer, readings, observer, stop
@@ -214,7 +221,7 @@ def _continued(run: Run, config: Source | None, changes: Changes) -> Setup:
     if fixed := [key for key in revision.changed if key.split(".")[0] not in free]:
         raise InputError(
             f"{', '.join(fixed)}: differs from the run's, and a resumed run may change only its "
-            "budget; pass the same config and --set options as before"
+            "budget; pass the same config and --set options as before, with its files unedited"
         )
     if run.config.backlog and "updates" in revision.changed:
         raise InputError("updates: a backlog drains towards its budget, which so cannot change")

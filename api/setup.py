@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import numbers
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -86,10 +87,12 @@ def ensemble_of(
         if dask:
             raise InputError("--dask spreads an ensemble, so it needs --runs")
         return None
-    if not isinstance(runs, int) or not 1 <= runs <= MAX_MEMBERS:
+    if not isinstance(runs, numbers.Integral) or not 1 <= runs <= MAX_MEMBERS:
         raise InputError(f"--runs must be a whole number from 1 to {MAX_MEMBERS:,}")
+    if config.member:
+        raise InputError(f"member {config.member} is one member alone, so it cannot have --runs")
     if "timings" in config.ensemble.redraw and not config.simulated:
         raise InputError(
             'ensemble.redraw: timings can be redrawn only with engine = "virtual" or [delays]'
         )
-    return Ensemble(runs, jobs, dask)
+    return Ensemble(int(runs), jobs, dask)

@@ -1,6 +1,7 @@
 """Tuning methods on a grid, and comparing the winners on fresh seeds."""
 
 import contextlib
+import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -50,7 +51,8 @@ def sweep(
     """
     if out is None or not os.path.isfile(os.path.join(out, SWEEP)):
         check_unused(out)
-    check_unused(figures)
+    mine = figures is not None and _saved_figures(out) == os.path.abspath(figures)
+    check_unused(None if mine else figures)
     named = {"runs": runs, "reruns": reruns, "confirm": confirm, "target": target}
     changes = parse_changes(changes) | {f"sweep.{k}": v for k, v in named.items() if v is not None}
     draft, observer = read(config), observer or Observer()
@@ -73,11 +75,21 @@ def sweep(
                 f"-o {ledger.folder}"
             ) from None
         result = Sweep(ledger.folder, prepared.name, options, seeds, contenders, cells.computed)
+        result.summary["figures"] = figures and os.path.abspath(figures)
         ledger.save(result.summary)
     write_report(result)
     if figures is not None:
-        save_charts(result.charts.values(), Path(figures))
+        save_charts(result.charts.values(), Path(figures), force=mine)
     return result
+
+
+def _saved_figures(out: Place) -> str | None:
+    """Where the sweep in `out` last put its figures, which it may so rewrite."""
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+        return (
+            json.loads(Path(out or "", SWEEP).read_bytes())["summary"]["figures"] if out else None
+        )
+    return None
 
 
 def _seeds(options: Options, entries: list[Entry]) -> dict[str, range]:

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from ..engines.launcher import standby
+from ..errors import InputError
 from ..terminal.command import Result, execute
 from .options import ADVERTISE, BIND, CONFIG, COUNT, ENSEMBLE, HOSTS, JSON, OUT, SET, together
 
@@ -13,6 +14,8 @@ def _with_hosts(options: dict[str, Any]) -> dict[str, Any]:
     from ..engines.ssh import Hosts
 
     given = [options.pop(key) for key in ("hosts", "ssh", "remote_python", "remote_dir")]
+    if not given[0] and given[1:] != ["ssh", None, None]:
+        raise InputError("--ssh, --remote-python and --remote-dir need --hosts")
     return options | {"hosts": Hosts(*given) if given[0] else None}
 
 
@@ -87,9 +90,8 @@ def worker(as_json: bool, slowdown: str | None, **options: Any) -> None:
         from ..api.joining import work
         from ..spec.loading import parse_changes
 
-        work(
-            slowdown=parse_changes(slowdown.strip("{} ").split(",") if slowdown else ()), **options
-        )
+        pairs = slowdown.strip("{} ").split(",") if slowdown else ()
+        work(slowdown=parse_changes(pairs, "--slowdown", "seconds=0.5"), **options)
         return Result({"status": "finished"}, "The master has ended the run.")
 
     with standby((options["processes"] or options["count"]) > 1):

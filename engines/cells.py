@@ -21,7 +21,6 @@ from ..spec.config import Config
 from . import virtual
 from .journal import marks_until
 from .replay import Replay
-from .synthetic import synthetic
 
 _BLOWN_UP = 1e6  # times the first reading: a run that ends above this was on its way to overflow
 _built = threading.local()
@@ -64,15 +63,11 @@ def each_cell(
                 if model.own_rule and not config.delays:
                     cell = _simulate(config, model, measure, pause)
                 else:
-                    trace = trace or _arrivals(config, pause)
+                    trace = trace or virtual.schedule(config, pause)
                     cell = _follow(config, model, trace, measure, pause)
             except (InputError, RunError) as error:
                 cell = failed(error)
             yield key, cell
-
-
-def _arrivals(config: Config, pause: Callable[[], None]) -> Trace:
-    return synthetic(config) if config.delays else virtual.schedule(config, pause)
 
 
 def _simulate(config: Config, model: Model, measure: str, pause: Callable[[], None]) -> Cell:

@@ -89,10 +89,10 @@ def run(
             observer.show(Progress(done, runs, "members"))
         if done < runs:
             return None
-        facts, last = _endings(ends, runs, writer)
-        writer.save_arrays(
-            ENSEMBLE, _by_counter(table, runs, size, np.append(0, marks), last, jobs)
-        )
+        facts, last, common = _endings(ends, runs, writer)
+        columns = _by_counter(table, runs, size, np.append(0, marks), last, jobs)
+        kept = columns["n"] <= common  # further on, only the faster members would be counted
+        writer.save_arrays(ENSEMBLE, {name: column[kept] for name, column in columns.items()})
         facts["updates_per_s"] = facts.pop("total_updates") / (time.perf_counter() - began)
     return facts
 
@@ -125,8 +125,11 @@ def _field(file: IO[bytes], name: str) -> Array:
     return np.concatenate([np.frombuffer(part, MEMBER)[name].copy() for part in parts])
 
 
-def _endings(ends: IO[bytes], runs: int, writer: Writer) -> tuple[dict[str, Any], Array]:
-    """Save how each member ended. Returns the facts, and the counters at which members diverged."""
+def _endings(ends: IO[bytes], runs: int, writer: Writer) -> tuple[dict[str, Any], Array, int]:
+    """Save how each member ended.
+
+    Returns the facts, the counters at which members diverged, and the last that all others reached.
+    """
 
     def save(file: IO[bytes]) -> None:
         header = {"descr": MEMBER.descr, "fortran_order": False, "shape": (runs,)}
@@ -143,7 +146,7 @@ def _endings(ends: IO[bytes], runs: int, writer: Writer) -> tuple[dict[str, Any]
         "total_updates": int(updates.sum()),
         **{name: statistics(_field(ends, name)) for name in MEASURES},
     }
-    return facts, np.sort(updates[diverged])
+    return facts, np.sort(updates[diverged]), np.delete(updates, diverged).min(initial=2**62)
 
 
 def _by_counter(

@@ -120,7 +120,7 @@ def _simulate(
 ) -> None:
     """One member as a whole virtual run. On a budget of seconds it may end at any counter."""
     config, model = members.config.changed(member=member), dataclasses.replace(model, member=member)
-    live = virtual.Unrecorded(config, model)
+    live = virtual.Unrecorded(config, model, iter([*members.marks.tolist(), -1]))
     for _ in live.chunks():
         pass
     state, own, wanted = live.state, live.readings(), np.append(0, members.marks)

@@ -18,6 +18,7 @@ from ..worker.crew import Crew
 from ..worker.pace import Pace
 from .journal import Job, Readings, marks
 from .seats import all_seats
+from .synthetic import synthetic
 
 Receive = Callable[[Task, None, float, float], None]
 _SLICE = 0.05  # real seconds
@@ -37,7 +38,9 @@ def run(job: Job) -> None:
 
 
 def schedule(config: Config, pause: Callable[[], None] = lambda: None) -> Trace:
-    """The trace of a virtual run of a built-in method, with no arithmetic done."""
+    """The trace of a simulated run of a built-in method, with no arithmetic done."""
+    if config.delays:
+        return synthetic(config)
     coordinator = Coordinator(config, config.method.policy(config.worker_count), Origin())
 
     def receive(task: Task, gradient: None, now: float, service: float) -> None:
@@ -49,11 +52,11 @@ def schedule(config: Config, pause: Callable[[], None] = lambda: None) -> Trace:
 class Unrecorded:
     """A whole virtual run that has no folder. Iterating over `chunks` carries it out."""
 
-    def __init__(self, config: Config, model: Model) -> None:
+    def __init__(self, config: Config, model: Model, wanted: Iterator[int] | None = None) -> None:
         self._config, self.state, self._taken = config, model.initial(), Readings(model)
         policy = model.own_rule or config.method.policy(model.workers)
         self.coordinator = Coordinator(config, policy, Origin())
-        wanted, take = marks(config, model.dim), self._taken.take
+        wanted, take = wanted or marks(config, model.dim), self._taken.take
         self._learner = Learner(model, self.state, self.coordinator, config.updates, wanted, take)
         take(self.state)
 

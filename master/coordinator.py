@@ -47,6 +47,9 @@ class Coordinator:
         self._updates = config.updates or math.inf
         self._gradients = config.gradients or math.inf
         self.done = self.n >= self._updates or self.gradients >= self._gradients
+        self._fruitless = 0  # gradients since the last update
+        endless = config.method.name == "custom" and not (config.seconds or config.gradients)
+        self._most_fruitless = max(100_000, 100 * self._count) if endless else math.inf
         self._jobs = collections.defaultdict(int, origin.jobs)
         self._load: dict[int, int] = {}  # the pending requests of each active worker
         self._latest: dict[int, int] = {}  # each worker's newest request
@@ -103,6 +106,9 @@ class Coordinator:
             self.lagging.discard(request)
         if outcome == APPLIED:
             self.n += 1
+            self._fruitless = 0
+        else:
+            self._count_fruitless()
         if self.n >= self._updates or self.gradients >= self._gradients or outcome == NON_FINITE:
             self.done, self.diverged = True, outcome == NON_FINITE
             return
@@ -162,6 +168,14 @@ class Coordinator:
                     return
                 self.restart(task[1])
             self._oldest += 1
+
+    def _count_fruitless(self) -> None:
+        self._fruitless += 1
+        if self._fruitless == self._most_fruitless:
+            raise InputError(
+                f"the method has applied none of {self._fruitless:,} gradients at n = {self.n:,}, so "
+                "the run may never end; if that is meant, give it a budget of gradients or seconds"
+            )
 
     def _steer(self) -> None:
         if self._backlog:

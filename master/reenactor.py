@@ -1,7 +1,6 @@
 """A coordinator that makes real workers follow a recorded trace."""
 
 import functools
-import math
 
 import numpy as np
 
@@ -15,7 +14,10 @@ from .learner import Learner
 
 
 class Reenactor(Coordinator):
-    """Each request goes out at its recorded `s`, and must arrive in its turn."""
+    """Each request goes out at its recorded `s`, and must arrive in its turn.
+
+    Rows keep their recorded times, since no worker here has its slowdown.
+    """
 
     def __init__(self, config: Config, rows: Array) -> None:
         super().__init__(config, None, Origin())
@@ -41,12 +43,11 @@ class Reenactor(Coordinator):
         return APPLIED if outcome == NON_FINITE else outcome
 
     def arrive(self, task: Task, outcome: int, now: float, service: float) -> None:
-        request, worker, _, s, _ = task
         if outcome not in (self.decide(task), NON_FINITE):
             raise RunError(f"at n = {self.n} the method decided otherwise than in the trace")
-        del self.pending[request]
-        self.rows += pack_row(request, self.n, s, now, service, worker, outcome)
-        self.now, self._row = now, self._row + 1
+        del self.pending[task[0]]
+        self._copy_row(outcome)
+        self.now = now
         self.n += outcome == APPLIED
         if outcome == NON_FINITE:
             self.done = self.diverged = True
@@ -62,13 +63,16 @@ class Reenactor(Coordinator):
             self.tasks.append(task)
             self._asked += 1
         while self._row < len(self._recorded):
-            request, n, s, _, _, worker, outcome, _ = self._recorded[self._row].item()
+            request, *_, outcome, _ = self._recorded[self._row].item()
             if request in self.pending:
                 self.turn = request
                 return
-            self.rows += pack_row(request, n, s, self.now, math.nan, worker, outcome)
-            self._row += 1
+            self._copy_row(outcome)
         self.done = True
+
+    def _copy_row(self, outcome: int) -> None:
+        self.rows += pack_row(*self._recorded[self._row].item()[:6], outcome)
+        self._row += 1
 
 
 class InTurn(Learner):

@@ -2,7 +2,7 @@
 
 import math
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +73,7 @@ class _OwnProblem:
     def value(self, _: None, x: Array) -> float:
         if not hasattr(self.problem, "value"):
             return math.nan
-        return call("value(x)", lambda: float(self.problem.value(_frozen(x))))
+        return _number("the result of value(x)", call("value(x)", self.problem.value, _frozen(x)))
 
     def gradient(self, _: None, x: Array, g: Array) -> None:
         if hasattr(self.problem, "full_gradient"):
@@ -83,11 +83,22 @@ class _OwnProblem:
             g[:] = math.nan
 
     def held_out(self, x: Array) -> dict[str, float | None]:
-        def scores() -> dict[str, float | None]:
-            found = dict(self.problem.held_out(_frozen(x)) or {})
-            return {str(name): None if v is None else float(v) for name, v in found.items()}
+        if not hasattr(self.problem, "held_out"):
+            return {}
+        scores = call("held_out(x)", self.problem.held_out, _frozen(x))
+        if not isinstance(scores, Mapping | None):
+            raise InputError(f"held_out(x) must return {{name: number}}, not {scores!r:.60}")
+        return {
+            str(name): None if score is None else _number(f"held_out's {name}", score)
+            for name, score in (scores or {}).items()
+        }
 
-        return call("held_out(x)", scores) if hasattr(self.problem, "held_out") else {}
+
+def _number(what: str, result: Any) -> float:
+    try:
+        return float(result)
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"{what} must be one number, not {result!r:.60}") from None
 
 
 def own_objective(problem: Any) -> Objective:

@@ -41,6 +41,8 @@ class Update:
 
     def apply(self, direction: Array | None = None, step: float | None = None) -> None:
         """Y -= step·direction. They default to the scheduled step and the gradient."""
+        if step is not None and step < 0:
+            raise InputError(f"the method's step is {step:g}, and must not be negative")
         # Copied now, so that the rule may go on to clear the array that it passed.
         given = self.gradient if direction is None else direction
         store("the method's direction", given, self._direction)

@@ -69,6 +69,7 @@ class Manifest(_Record):
     platform: dict[str, str] = {}
     workers: list[Admission] = []
     steered: bool = False  # whether the method held or restarted a worker
+    stopped: bool = False  # whether the run behind this trace was broken off or resumed
     trace: Seal | None = None
     summary: Summary | None = None
 

@@ -30,6 +30,8 @@ def new_manifest(**fields: Any) -> Manifest:
 
 
 def check_unused(out: Place) -> None:
+    if out == "":
+        raise InputError("the name of the output folder is empty")
     if out is not None and Path(out).exists() and (not Path(out).is_dir() or os.listdir(out)):
         raise InputError(f"{out} already exists, and is never overwritten; choose another folder")
 
@@ -72,7 +74,9 @@ def replacing(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
 @contextlib.contextmanager
 def output_file(path: Path, force: bool) -> Iterator[IO[bytes]]:
     """A file that a user asked for. It replaces another only with `force`."""
-    if path.exists() and not (force and path.is_file()):
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a folder or a device; name a file")
+    if path.exists() and not force:
         raise InputError(f"{path} already exists; choose another name, or pass --force")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,14 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    field_validator,
+    model_validator,
+)
 
 from ..optim import methods, problems, schedules  # noqa: F401 (importing them registers them)
 from ..optim.method import Method
@@ -33,19 +40,32 @@ _SPELLINGS = {
 }
 
 
+def _auto(text: str) -> str:
+    if text != "auto":
+        raise ValueError(
+            f"must be a number such as 0.01, with no quotes, or 'auto', not {text!r:.60}"
+        )
+    return text
+
+
 class Step(Code):
     """α[m] = scale · schedule(m + offset)."""
 
     schedule: str = "auto"
     power: Positive | None = None
     scale: Annotated[
-        float | Literal["auto"], either(number=Positive, text=Annotated[Literal["auto"], Folded])
+        float | Literal["auto"],
+        either(number=Positive, text=Annotated[str, Folded, AfterValidator(_auto)]),
     ] = "auto"
     offset: Annotated[NonNegative, Field(le=1e15)] | None = None
 
     @property
     def inert(self) -> bool:
         return self.schedule == "custom" and super().inert
+
+    @property
+    def formula(self) -> str:
+        return self.schedule.replace("^p", f"^{self.power or 0:g}")
 
     @model_validator(mode="before")
     @classmethod
@@ -62,6 +82,8 @@ class Step(Code):
         given = table.get("schedule", "auto")
         text = re.sub(r"[\s()*·]", "", str(given).lower().replace("**", "^")).replace("ln", "log")
         if number := re.fullmatch(r"1/n\^(\d*\.?\d+)", text):
+            if table.get("power") not in (None, float(number[1])):
+                raise wrong("power", f"contradicts the schedule {given}; write that as '1/n^p'")
             return {**table, "schedule": "1/n^p", "power": float(number[1])}
         if text not in _SPELLINGS:
             hint = suggest(str(given), [*schedules.SCHEDULES, "auto"])

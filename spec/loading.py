@@ -57,7 +57,11 @@ def read(source: Source) -> Draft:
         return Draft(as_table(source), "config", Path.cwd())
     if isinstance(source, Mapping):
         return Draft(_lowered(source, "config"), "config", Path.cwd())
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"a config must be a path, a name, a dict or a Config, not {source!r:.60}")
     path = Path(source)
+    if (path / "manifest.json").is_file():
+        raise InputError(f"{source} is a run folder, not a config; `replay` or `resume` it")
     if not path.is_file():
         known = sorted(file.stem for file in PACKAGED.glob("*.toml"))
         name = str(source).lower().removeprefix("configs/").removesuffix(".toml")
@@ -109,14 +113,16 @@ def parse_value(text: str) -> Any:
         return {"true": True, "false": False, "": None}.get(text.lower(), text)
 
 
-def parse_changes(changes: Changes) -> dict[str, Any]:
+def parse_changes(
+    changes: Changes, option: str = "--set", example: str = "step.scale=0.1"
+) -> dict[str, Any]:
     if isinstance(changes, Mapping):
         return dict(changes)
     parsed = {}
     for change in [changes] if isinstance(changes, str) else changes or ():
-        key, equals, text = change.partition("=")
+        key, equals, text = change.partition("=") if isinstance(change, str) else ("", "", "")
         if not equals or not key.strip():
-            raise InputError(f"--set {change}: write it as KEY=VALUE, as in step.scale=0.1")
+            raise InputError(f"{option} {change}: write it as KEY=VALUE, as in {example}")
         parsed[re.sub(r"\[(\d+)\]", r".\1", key.strip())] = parse_value(text)
     return parsed
 
@@ -136,7 +142,11 @@ def _assign(holder: Any, path: list[str], value: Any, key: str, raw: bool = Fals
     if isinstance(holder, list):
         if not head.isdigit() and len(holder) == 1:
             return [_assign(holder[0], path, value, key, raw)]
-        if not head.isdigit() or int(head) >= len(holder):
+        if head.isdigit() and int(head) >= len(holder):
+            raise InputError(
+                f"--set {key}: there is no {head}; they run from 0 to {len(holder) - 1}"
+            )
+        if not head.isdigit():
             raise InputError(f"--set {key}: put an index from 0 to {len(holder) - 1} before {head}")
         items = list(holder)
         items[int(head)] = _assign(items[int(head)], path[1:], value, key, raw)

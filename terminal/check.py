@@ -1,9 +1,8 @@
 """The findings of `dasgd check` and `dasgd reproduce` in words."""
 
-import textwrap
 from typing import Any
 
-from ..text import clean, number, table
+from ..text import clean, fill, number, table
 
 _HYPOTHESES = {
     "method": "the paper's algorithm",
@@ -36,12 +35,12 @@ def describe(found: dict[str, Any]) -> str:
     ]
     blocks = [
         f"Checked {found['problem']} at dimension {found['dim']:,}.",
-        *(_fill(_gradient(test)) for test in found["gradient"]),
-        *[_fill(_TWO_MODES)] * (found["status"] == "failed" and found["problem"] == "custom"),
-        _fill(_coherence(found["coherence"])),
+        *(fill(_gradient(test)) for test in found["gradient"]),
+        *[fill(_TWO_MODES)] * (found["status"] == "failed" and found["problem"] == "custom"),
+        fill(_coherence(found["coherence"])),
         "\n".join(table([["hypothesis", "", ""], *rows], left=3)),
-        "\n".join(_fill(_theorem(name, one)) for name, one in found["theorems"].items()),
-        "\n".join(map(_fill, _step(found["step"]))),
+        "\n".join(fill(_theorem(name, one)) for name, one in found["theorems"].items()),
+        "\n".join(map(fill, _step(found["step"]))),
     ]
     return clean("\n\n".join(blocks))
 
@@ -51,14 +50,10 @@ def describe_reproduction(found: dict[str, Any]) -> str:
     blocks = [
         f"{found['title']}, {found['updates']:,} updates.",
         "\n".join(table([shown["head"], *shown["rows"]], shown["left"])),
-        _fill(shown["caption"]),
+        fill(shown["caption"]),
         f"Wrote {found['page']}, and beside it each figure as PDF, SVG, PNG and CSV.",
     ]
     return clean("\n\n".join(blocks))
-
-
-def _fill(text: str) -> str:
-    return textwrap.fill(text, 100)
 
 
 def _point(x: list[float]) -> str:

@@ -3,12 +3,15 @@
 from typing import Any
 
 from ..analysis import comparison_text as text
-from ..text import clean, table
+from ..text import clean, fill, table
 
 
 def describe(summary: dict[str, Any]) -> str:
     lines = []
     for one in (*text.tables(summary), text.winners(summary)):
-        lines += [one.caption, *table([one.head, *one.rows], one.left), ""]
-    lines += [*text.warnings(summary), *text.remarks(summary), f"Report: {summary['report']}"]
+        lines += [fill(one.caption), *table([one.head, *one.rows], one.left), ""]
+    lines += [
+        *map(fill, [*text.warnings(summary), *text.remarks(summary)]),
+        f"Report: {summary['report']}",
+    ]
     return clean("\n".join(lines))

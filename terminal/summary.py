@@ -4,10 +4,9 @@ import os
 import shlex
 import shutil
 import sys
-import textwrap
 from typing import Any
 
-from ..text import clean, number, table
+from ..text import clean, fill, number, table
 
 _MOST_GROUPS = 12
 
@@ -25,9 +24,9 @@ def describe(summary: dict[str, Any], digests: dict[str, str]) -> str:
         [title + (f", {rate:,.0f} a second" if rate else "")],
         _results(summary),
         _delays(summary),
-        _facts(summary),
-        *([textwrap.fill(note, 100)] for note in summary["notes"]),
-        _verdict(summary),
+        [*map(fill, _facts(summary))],
+        *([fill(note)] for note in summary["notes"]),
+        [*map(fill, _verdict(summary))],
         _next(summary, digests),
     ]
     return clean("\n\n".join("\n".join(block) for block in blocks if block))
@@ -61,7 +60,7 @@ def _results(summary: dict[str, Any]) -> list[str]:
 
 def _delays(summary: dict[str, Any]) -> list[str]:
     head = ["group", "workers", "used", "mean delay", "median", "99%", "max", "pending"]
-    rows, fits = [[*head, "configured q", "fitted q"]], []
+    rows, fits = [head], []
     for group in summary["groups"][:_MOST_GROUPS]:
         fit, configured = group["fit"], group["configured_exponent"]
         pending = number(group["pending"])
@@ -75,22 +74,23 @@ def _delays(summary: dict[str, Any]) -> list[str]:
                 number(group["applied"] + group["buffered"]),
                 *delays,
                 pending,
-                number(configured),
-                f"{fit['exponent']:.2f} ± {fit['error']:.2f}" if fit else "-",
             ]
+        )
+        name = f"Group {group['name']}" + f" (configured q = {number(configured)})" * (
+            configured is not None
         )
         if fit:
             basis = "bins of the upper envelope" if fit["method"] == "envelope" else "gradients"
-            span = f"s from {fit['s_from']:,} to {fit['s_to']:,}"
             fits.append(
-                f"Group {group['name']}: delay ∝ s^q over {fit['points']:,} {basis}, {span}."
+                f"{name}: delay ∝ s^q with q = {fit['exponent']:.2f} ± {fit['error']:.2f}, over "
+                f"{fit['points']:,} {basis} with s from {fit['s_from']:,} to {fit['s_to']:,}."
             )
         elif configured or group["name"] == "all":
-            fits.append(
-                f"Group {group['name']}: too few points above the floor to fit an exponent."
-            )
+            fits.append(f"{name}: too few points above the floor to fit an exponent.")
     more = len(summary["groups"]) - _MOST_GROUPS
-    return table(rows) + fits + [f"{more} more groups are in the manifest."] * (more > 0)
+    return (
+        table(rows) + [*map(fill, fits)] + [f"{more} more groups are in the manifest."] * (more > 0)
+    )
 
 
 def _facts(summary: dict[str, Any]) -> list[str]:
@@ -112,12 +112,12 @@ def _facts(summary: dict[str, Any]) -> list[str]:
         shown = [f"{share:.1%}" for share in shares[:_MOST_GROUPS]]
         more = ", ..." * (len(shares) > _MOST_GROUPS)
         lines.append(f"Each shard's share of the updates: {', '.join(shown)}{more}.")
-    return [*lines, f"SHA-256 of the last iterate: {summary['sha256']}"]
+    return [*lines, f"SHA-256 of x: {summary['sha256']}"]
 
 
 def _verdict(summary: dict[str, Any]) -> list[str]:
     if summary["status"] == "diverged":
-        return [textwrap.fill(f"Diverged: {summary['message']}.", 100)]
+        return [f"Diverged: {summary['message']}."]
     if summary.get("verified"):
         upto = summary.get("verified_to", summary["updates"])
         partly = f", up to its last reading at n = {upto:,}" * (upto < summary["updates"])

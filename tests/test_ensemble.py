@@ -59,6 +59,47 @@ def test_diverged_members_are_counted_and_left_out():
     assert dasgd.replay(run.folder, member=member).summary["status"] == "diverged"
 
 
+REDRAWN = small(updates=200, workers=UNEQUAL, ensemble={"redraw": ["timings"]})
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3, 4, 5])
+def test_loops_compiled_for_a_tiny_dimension_give_the_same_bits(dim):
+    problem = {"name": "quadratic", "dim": dim, "noise": 1.0}
+    run = dasgd.run(small(problem=problem, method={"momentum": 0.5}, updates=300), runs=2)
+    assert run.members["sha256"][0].tobytes().hex() == run.summary["sha256"]
+
+
+def test_on_a_budget_of_seconds_every_counter_has_every_member():
+    config = REDRAWN | {"updates": None, "seconds": 0.5}
+    run = dasgd.run(config, runs=8)
+    last = int(run.ensemble["n"][-1])
+    assert set(run.ensemble["count"]) == {8} and len(set(run.members["updates"])) > 1
+    values = dasgd.run(REDRAWN | {"updates": last}, runs=8).members["value"]
+    assert run.ensemble["value_mean"][-1] == pytest.approx(values.mean())
+
+
+def test_a_member_keeps_its_own_timings_in_a_what_if_and_on_real_workers():
+    run, changes = dasgd.run(REDRAWN, runs=4), {"step.scale": 0.02}
+    expected = dasgd.replay(run, runs=4, changes=changes).members["value"][3]
+    assert dasgd.replay(run, member=3, changes=changes).summary["value"] == expected
+    assert dasgd.replay(run, member=3, engine="cluster").summary["verified"]
+
+
+def test_members_of_a_resumed_run_follow_its_trace_or_are_refused():
+    run = dasgd.resume(dasgd.run(small(updates=100, workers=UNEQUAL)), changes={"updates": 200})
+    expected = dasgd.replay(run, runs=3).members["value"][2]
+    assert dasgd.replay(run, member=2).summary["value"] == expected
+    with pytest.raises(dasgd.InputError, match="stopped on the way"):
+        dasgd.replay(run, runs=3, changes={"ensemble.redraw": ["timings"]})
+
+
+def test_no_ensemble_follows_a_trace_that_divergence_cut_short():
+    run = dasgd.run(small(constraint="none", step={"schedule": "constant", "scale": 9}))
+    with pytest.raises(dasgd.InputError, match="would count as finished"):
+        dasgd.replay(run, runs=3)
+    assert dasgd.replay(run, runs=3, changes={"updates": run.summary["updates"]}).members.size == 3
+
+
 def test_an_ensemble_along_a_real_runs_delays():
     live = dasgd.run(small(engine="cluster"))
     summary = cli_json("replay", live.folder, "--runs", 5, "-o", "many")

@@ -43,3 +43,10 @@ def test_a_terminal_gets_a_live_display_in_which_names_stay_text():
     os.close(screen)
     assert "\x1b[2K" in shown and "group [red]?]0;x: delay" in shown
     assert "dasgd replay runs/config-" in shown
+
+
+def test_a_summary_fits_a_narrow_terminal(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    changes = "--set", "engine=virtual", "--set", "updates=5000", "--runs", 3
+    shown = cli("run", "quickstart", *changes, "-o", "out").stdout
+    assert max(map(len, shown.splitlines())) <= 80 and "q95" in shown and "with q = 1." in shown
