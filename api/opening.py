@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from ..analysis.summary import summarize
+from ..errors import InputError
 from ..records.run import Run, open_run
 from ..records.writer import output_file
 

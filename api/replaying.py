@@ -83,7 +83,8 @@ def replay(
         if redrawn and (runs or "member" in changed):
             _check_redrawable(run, stopped, bool(runs) and "seed" in changed)
         made_here = run.manifest.source in ("engine", "synthetic") and setup.config.simulated
-        if changed == ["member"] and (redrawn or made_here and not stopped) and not engine:
+        alone = changed == ["member"] and not (engine or runs)
+        if alone and (redrawn or made_here and not stopped):
             return _rerun(run, setup, out, observer)
         if redrawn and "member" in changed:
             trace = _own_trace(setup)

@@ -173,8 +173,8 @@ class Coordinator:
         self._fruitless += 1
         if self._fruitless == self._most_fruitless:
             raise InputError(
-                f"the method has applied none of {self._fruitless:,} gradients at n = {self.n:,}, so "
-                "the run may never end; if that is meant, give it a budget of gradients or seconds"
+                f"the method has applied none of {self._fruitless:,} gradients at n = {self.n:,}, "
+                "so the run may never end; if that is meant, add a budget of gradients or seconds"
             )
 
     def _steer(self) -> None:

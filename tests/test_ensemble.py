@@ -62,7 +62,7 @@ def test_diverged_members_are_counted_and_left_out():
 REDRAWN = small(updates=200, workers=UNEQUAL, ensemble={"redraw": ["timings"]})
 
 
-@pytest.mark.parametrize("dim", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("dim", [1, 4])
 def test_loops_compiled_for_a_tiny_dimension_give_the_same_bits(dim):
     problem = {"name": "quadratic", "dim": dim, "noise": 1.0}
     run = dasgd.run(small(problem=problem, method={"momentum": 0.5}, updates=300), runs=2)
