@@ -34,6 +34,7 @@ def _marked(mark):
 def workspace(tmp_path, monkeypatch):
     """Each test has a folder of its own, and fails if a process that it started is left."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("COLUMNS", raising=False)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("DASGD_TEST", str(tmp_path))
     yield
