@@ -62,7 +62,7 @@ def _scatter(subject: Subject, several: bool) -> Panel:
         layers.append(
             Line(s, line, dash, 0.9, label=label, series=f"fit{whose}: {text}", color="k")
         )
-    exponents = ", ".join(f"{fit['exponent']:.2f}" for _, fit in fits)
+    exponents = ", ".join(f"{fit['exponent']:z.2f}" for _, fit in fits)
     title = (subject.name + f": q = {exponents}" * bool(fits)) * several
     x = Axis(Math("counter at the request, $s$"), "count", tie="s")
     return Panel(x, Axis(_DELAY, "count", tie="delay"), layers, title)

@@ -82,7 +82,7 @@ def _delays(summary: dict[str, Any]) -> list[str]:
         if fit:
             basis = "bins of the upper envelope" if fit["method"] == "envelope" else "gradients"
             fits.append(
-                f"{name}: delay ∝ s^q with q = {fit['exponent']:.2f} ± {fit['error']:.2f}, over "
+                f"{name}: delay ∝ s^q with q = {fit['exponent']:z.2f} ± {fit['error']:.2f}, over "
                 f"{fit['points']:,} {basis} with s from {fit['s_from']:,} to {fit['s_to']:,}."
             )
         elif configured or group["name"] == "all":
