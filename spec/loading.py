@@ -60,12 +60,12 @@ def read(source: Source) -> Draft:
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a config must be a path, a name, a dict or a Config, not {source!r:.60}")
     path = Path(source)
-    if (path / "manifest.json").is_file():
-        raise InputError(f"{source} is a run folder, not a config; `replay` or `resume` it")
     if not path.is_file():
         known = sorted(file.stem for file in PACKAGED.glob("*.toml"))
         name = str(source).lower().removeprefix("configs/").removesuffix(".toml")
         if name not in known:
+            if (path / "manifest.json").is_file():
+                raise InputError(f"{source} is a run folder, not a config; `replay` or `resume` it")
             raise InputError(
                 f"{source}: no such file, and no built-in config of that name; "
                 + suggest(name, known)

@@ -61,6 +61,11 @@ def test_the_wrong_kind_of_argument_is_named():
             call()
 
 
+def test_a_run_folder_does_not_hide_the_built_in_config_of_its_name():
+    dasgd.run(small(), "quickstart")
+    assert dasgd.load_config("quickstart").updates == 50_000
+
+
 def test_options_of_ssh_need_hosts():
     assert "need --hosts" in cli("run", "quickstart", "--remote-dir", "x", status=2).stderr
 
