@@ -85,10 +85,9 @@ def sweep(
 
 def _saved_figures(out: Place) -> str | None:
     """Where the sweep in `out` last put its figures, which it may so rewrite."""
-    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
-        return (
-            json.loads(Path(out or "", SWEEP).read_bytes())["summary"]["figures"] if out else None
-        )
+    if out:
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+            return json.loads(Path(out, SWEEP).read_bytes())["summary"]["figures"]
     return None
 
 

@@ -67,8 +67,12 @@ def allocating(function: Kernel) -> Kernel:
 
 
 def _assume(typing: Any, fact: Any) -> Any:
-    """Let the compiler rely on a fact. It returns the fact."""
-    return numba.boolean(fact), lambda _, builder, __, given: (builder.assume(*given), *given)[1]
+    """Let the compiler rely on a fact."""
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        builder.assume(*given)
+
+    return numba.void(fact), generate
 
 
 assume: Any = intrinsic(_assume)

@@ -76,9 +76,9 @@ def _delays(summary: dict[str, Any]) -> list[str]:
                 pending,
             ]
         )
-        name = f"Group {group['name']}" + f" (configured q = {number(configured)})" * (
-            configured is not None
-        )
+        name = f"Group {group['name']}"
+        if configured is not None:
+            name += f" (configured q = {number(configured)})"
         if fit:
             basis = "bins of the upper envelope" if fit["method"] == "envelope" else "gradients"
             fits.append(
@@ -88,9 +88,9 @@ def _delays(summary: dict[str, Any]) -> list[str]:
         elif configured or group["name"] == "all":
             fits.append(f"{name}: too few points above the floor to fit an exponent.")
     more = len(summary["groups"]) - _MOST_GROUPS
-    return (
-        table(rows) + [*map(fill, fits)] + [f"{more} more groups are in the manifest."] * (more > 0)
-    )
+    if more > 0:
+        fits.append(f"{more} more groups are in the manifest.")
+    return [*table(rows), *map(fill, fits)]
 
 
 def _facts(summary: dict[str, Any]) -> list[str]:
