@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import subprocess
 import sys
@@ -217,6 +218,9 @@ def test_the_config_of_a_loaded_run_never_runs_its_code(section):
 
 
 OPEN_FILE = """
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numba
 import numpy as np
 
@@ -230,10 +234,13 @@ class Rows:
     def __init__(self):
         self.file = open("rows.bin", "rb", buffering=0)
         self.mean = total(np.fromfile("rows.bin")) / 1000
+        self.pool = ThreadPoolExecutor(1)  # as JAX has: after a fork, no thread would answer
+        self.pool.submit(int).result()
 
     def gradient(self, x, rng):
         self.file.seek(8 * int(rng.integers(1000)))
         total(np.ones(5000))
+        self.pool.submit(time.sleep, 0.001).result()  # time for another worker to seek
         return x - np.frombuffer(self.file.read(8))
 
 def build():
@@ -247,6 +254,29 @@ def test_a_build_may_open_files_and_start_threads():
     run = dasgd.run(config)
     assert set(run.trace["worker"]) == {0, 1}
     assert dasgd.replay(run.folder, config).summary["verified"]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs JAX")
+def test_a_jax_problem_runs_on_worker_processes():
+    model = """
+import jax
+import numpy as np
+
+class Bowl:
+    dim = 300
+
+    def __init__(self):
+        self.matrix = jax.numpy.eye(300) @ jax.numpy.eye(300)
+        self.slope = jax.jit(jax.grad(lambda x: ((self.matrix @ x - 1) ** 2).sum() / 2))
+
+    def gradient(self, x, rng):
+        return np.asarray(self.slope(x))
+
+build = Bowl
+"""
+    own(model)
+    cli("run", "own.toml", "-o", "out")
+    assert dasgd.load("out").x == pytest.approx(1, abs=1e-4)
 
 
 def test_a_run_killed_while_its_workers_build_leaves_no_process():

@@ -60,10 +60,14 @@ class Interrupting(dasgd.Observer):
             signal.raise_signal(signal.SIGINT)
 
 
-def test_the_curves_of_a_data_problem_are_whole_after_a_kill():
+@pytest.mark.parametrize(
+    "saved", ["metrics.bin", pytest.param("checkpoint.npz", marks=pytest.mark.long)]
+)
+def test_the_curves_of_a_data_problem_are_whole_after_a_kill(saved):
+    """A resume from a checkpoint does not pass the earlier readings. The first takes 10 s."""
     shutil.copytree(ROOT / "tests/format1/inputs", ".", dirs_exist_ok=True)
     master = start("run", "killed.toml", "-o", "out", "--set", "evaluation.live=false")
-    until(lambda: Path("out/metrics.bin").exists() and dasgd.load("out").metrics["n"][-1] > 20)
+    until(lambda: Path("out", saved).exists() and dasgd.load("out").metrics["n"][-1] > 20)
     assert dasgd.load("out").summary["status"] == "running"
     master.kill(), master.wait()
     killed = dasgd.load("out")
@@ -173,8 +177,11 @@ def test_a_changed_start_is_not_used_and_a_changed_profile_is_refused():
 
 def test_a_resume_that_cannot_begin_changes_nothing(own):
     dasgd.run(own, "out", changes={"engine": "cluster", "updates": 20, "workers": 1})
-    before, longer = contents("out"), {"updates": 30, "cluster.patience": 0.2}
-    with socket.create_server(("127.0.0.1", 0)) as busy, pytest.raises(dasgd.InputError):
+    before, longer = contents("out"), {"updates": 30, "workers": 1, "cluster.patience": 0.2}
+    with (
+        socket.create_server(("127.0.0.1", 0)) as busy,
+        pytest.raises(dasgd.InputError, match="in use"),
+    ):
         dasgd.resume("out", own, changes=longer, bind=f"127.0.0.1:{busy.getsockname()[1]}")
     with pytest.raises(dasgd.RunError, match="no worker came back"):
         dasgd.resume("out", own, changes=longer, bind="127.0.0.1:0")

@@ -80,6 +80,11 @@ def test_interrupted_and_killed_it_resumes_to_the_same_report():
     assert "data:image/svg+xml" in Path("out/report.html").read_text()
 
 
+def record(seconds):
+    shutil.rmtree("recorded", ignore_errors=True)
+    dasgd.run(config(gradients=10, workers={"slowdown": {"seconds": seconds}}), "recorded")
+
+
 @pytest.mark.parametrize(
     ("change", "named"),
     [
@@ -87,6 +92,7 @@ def test_interrupted_and_killed_it_resumes_to_the_same_report():
         (lambda: np.save("center.npy", np.full(3, 5.0)), "center.npy"),
         (lambda: Path("shift.py").write_text("SHIFT = 7"), "shift.py"),
         (lambda: Path("times.csv").write_text("worker,service\n0,3\n1,5\n"), "profile"),
+        (lambda: record(0.5), "workers.1.profile"),
     ],
 )
 def test_a_changed_input_is_named_and_its_cells_are_computed_again(change, named):
@@ -96,13 +102,27 @@ def test_a_changed_input_is_named_and_its_cells_are_computed_again(change, named
     Path("model.py").write_text(MODEL)
     Path("times.csv").write_text("worker,service\n0,1\n1,9\n")
     problem = {"file": "model.py", "start": "start.npy"}
-    table = config(gradients=10, problem=problem, workers={"count": 2, "profile": "times.csv"})
+    record(4)
+    groups = [{"count": 2, "profile": "times.csv"}, {"profile": "recorded"}]
+    table = config(gradients=10, problem=problem, workers=groups)
     first, same = (sweep(table, "out", vary=TWO, runs=1).summary for _ in range(2))
     assert (same["computed"], same["changed"]) == (0, [])
     change()
     again = sweep(table, "out", vary=TWO, runs=1).summary
     assert again["computed"] == 3 and named in again["changed"][0]
     assert again["ranking"] == sweep(table, vary=TWO, runs=1).summary["ranking"] != first["ranking"]
+
+
+def test_each_rule_of_a_sweep_gets_the_helper_beside_it():
+    rule = "import gain\nbuild = lambda: lambda u: u.apply(step=gain.GAIN * u.step)"
+    for folder, gain in ("a", 0), ("b", 1):
+        Path(folder).mkdir()
+        Path(folder, "rule.py").write_text(rule)
+        Path(folder, "gain.py").write_text(f"GAIN = {gain}")
+    methods = [{"file": f"{folder}/rule.py", "label": folder} for folder in "ab"]
+    found = sweep(config(gradients=10, sweep={"methods": [*methods, "dasgd"]}), runs=1)
+    final = {row["label"]: row["final"]["median"] for row in found.summary["ranking"]}
+    assert final["a"] > final["b"] == pytest.approx(final["dasgd"])
 
 
 def test_no_folders_code_is_run():

@@ -1,4 +1,5 @@
 import concurrent.futures
+import functools
 import math
 import random
 from pathlib import Path
@@ -41,6 +42,16 @@ def test_a_network_from_a_file_learns_in_float32_and_replays():
     assert run.summary["held_out"]["accuracy"] > 0.85
     assert dasgd.replay(run.folder, config).summary["verified"]
     assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.long
+def test_a_file_may_start_pytorchs_threads(request):
+    """They would not survive a fork, and a worker would wait for them for ever."""
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    threaded = "import torch\ntorch.set_num_threads(2)\ntorch.ones(10**6).sum()\n"
+    Path("model.py").write_text(threaded + MODEL)
+    keys = {"problem": {"file": "model.py", "threads": 2}, "updates": 5, "workers": 1}
+    assert dasgd.run(CONFIG | keys).summary["updates"] == 5
 
 
 @pytest.mark.parametrize("form", ["arrays", "dataset"])
@@ -132,7 +143,7 @@ def test_class_weights_and_ignored_labels_give_pytorchs_loss_on_the_whole_set(fo
         nn.CrossEntropyLoss(torch.tensor([1, 9, 0.2]).double()),
     )
     loss = whole if form == "module" else lambda outputs, targets: whole(outputs, targets)
-    data = X[:300], CLASSES[:300]
+    data = X, CLASSES
     problem = dasgd.TorchProblem(module, loss, data, test=data, batch=7)
     expected = whole(module(torch.tensor(data[0])), torch.tensor(data[1]))
     assert problem.value(problem.start) == pytest.approx(expected.item(), rel=1e-12)
