@@ -64,6 +64,11 @@ def test_the_interval_covers_the_true_exponent():
     assert covered >= 34
 
 
+def test_the_quickstarts_interval_covers_its_exponent():
+    fit = dasgd.run("quickstart", changes={"engine": "virtual"}).summary["groups"][1]["fit"]
+    assert abs(fit["exponent"] - 1.5) <= fit["error"] < 0.02
+
+
 def test_a_short_trace_gets_the_right_exponent_or_none():
     workers = [{"count": 6}, {"count": 2, "lag": {"scale": 0.01, "power": 1.5}}]
     delays = dasgd.run(small(updates=10_000, workers=workers)).trace["delay"]

@@ -93,7 +93,7 @@ def test_a_client_is_a_worker_with_its_own_shard():
     Path("log.csv").write_text("client_id,staleness\n0,0\n0,0\n0,0\n1,3\n0,1\n0,0\n")
     Path("d.csv").write_text("a,y\n1,0\n1,4\n")
     problem = {"name": "least-squares", "data": "d.csv", "shards": True}
-    summary = dasgd.replay("log.csv", {"problem": problem, "step": STEP}).summary
+    summary = dasgd.replay("log.csv", {"problem": problem, "step": STEP, "workers": 2}).summary
     assert summary["shard_shares"] == pytest.approx([5 / 6, 1 / 6])
 
 

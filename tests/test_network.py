@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import select
 import signal
 import socket
 import stat
@@ -139,6 +140,50 @@ def test_a_master_that_pauses_invents_no_worker(dim, pause, lost):
     assert len(run.manifest.workers) == 3 and run.summary["lost"] <= lost
 
 
+@contextlib.contextmanager
+def relayed(address, seconds):
+    """An address that leads to `address`, and holds back whatever passes in either direction."""
+    host, _, port = address.removeprefix("tcp://").rpartition(":")
+    done, other = threading.Event(), {}
+
+    def relay():
+        while not done.is_set():
+            for source in select.select([listener, *other], [], [], 0.05)[0]:
+                if source is listener:
+                    near, far = listener.accept()[0], socket.create_connection((host, port))
+                    other.update({near: far, far: near})
+                    continue
+                time.sleep(seconds)
+                with contextlib.suppress(OSError):  # that side has hung up
+                    if data := source.recv(2**16):
+                        other[source].sendall(data)
+                        continue
+                other.pop(source)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=relay)
+        thread.start()
+        try:
+            yield f"tcp://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            done.set()
+            thread.join()
+            for end in other:
+                end.close()
+
+
+def test_a_profile_keeps_the_time_that_a_real_network_took():
+    master = serve(updates=100, workers={"count": 2, "slowdown": {"seconds": 0.01}})
+    ticket = json.loads(JOIN.read_text())
+    with relayed(ticket["address"], 0.05) as address:
+        Path("far.json").write_text(json.dumps(ticket | {"address": address}))
+        for process in start("worker", JOIN), start("worker", "far.json"), master:
+            ends(process)
+    again = dasgd.run(small(workers={"count": 2, "profile": "out"}, updates=100))
+    real, profiled = (np.bincount(run.trace["worker"]).min() for run in (dasgd.load("out"), again))
+    assert real < 25 and profiled == pytest.approx(real, abs=3)
+
+
 def test_each_side_gives_up_in_words():
     master = serve(cluster={"join_timeout": 0.2})
     ticket = JOIN.read_text()
@@ -264,19 +309,22 @@ def test_bad_messages_from_an_admitted_worker_are_counted_and_never_applied():
     np.testing.assert_allclose(run.x, run.start - 2)
 
 
-@pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
-def test_an_advertised_name_is_reached_by_the_one_address_that_it_has(address, monkeypatch):
-    """The offer also carries an integer that is too large for msgpack."""
+@pytest.mark.parametrize(
+    ("address", "bind", "key"),
+    [("127.0.0.1", "localhost", 2**127), ("::1", "localhost", 1), ("::1", "[::1]", 1)],
+)
+def test_an_advertised_name_is_reached_by_its_one_address(address, bind, key, monkeypatch):
+    """The first offer also carries an integer that is too large for msgpack."""
     lookup = socket.getaddrinfo
     monkeypatch.setattr(
         socket, "getaddrinfo", lambda _, *rest, **more: lookup(address, *rest, **more)
     )
-    problem = {"file": "model.py:build", "params": {"key": 2**127}}
+    problem = {"file": "model.py:build", "params": {"key": key}}
     Path("model.py").write_text(MODEL.replace("build()", "build(key)"))
     config = small(engine="cluster", problem=problem, workers=1, updates=5)
     worker = threading.Thread(target=work, args=[JOIN, config], kwargs={"patience": 60})
     worker.start()
-    run = dasgd.run(config, "out", bind="localhost:0", advertise="localhost")
+    run = dasgd.run(config, "out", bind=f"{bind}:0", advertise="localhost")
     worker.join()
     assert run.summary["updates"] == 5
 

@@ -44,9 +44,10 @@ NESTED = json.dumps(
         ("worker,delay,time,service\na,0,0.5,0\na,0,1,1\nb,2,2,2\n", {}, [[0.5], [2]]),
         (
             "JobID|NodeList|ElapsedRaw|State\n11|a|40|OK\n13|c|61|CANCELLED by 5000\n",
-            {},
+            {"kind": "seconds"},
             [[40], [61]],
         ),
+        ("JobID|NodeList|ElapsedRaw|State\n11|a|40|OK\n12|b|55|OK\n", {}, [[40], [55]]),
         ("NodeList|Elapsed|\na|00:00:40|\nb|1-02:01:01|\n", {}, [[40], [93661]]),
         (
             " JobID NodeList ElapsedRaw\n------ -------- ----\n 11 a 40\n 12 b 55\n",
