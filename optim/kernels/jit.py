@@ -17,6 +17,7 @@ from typing import Any
 import numba
 from numba.core import cgutils
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic, is_jitted
 from numpy.typing import NDArray
 
@@ -25,6 +26,7 @@ Kernel = Callable[..., Any]
 
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (\.|dasgd\.)([\w.]*) import (\([^)]*\)|.*)", re.M)
+_OPTIONS = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def _digest(paths: Iterable[Path]) -> str:
@@ -88,16 +90,42 @@ class _Cache(FunctionCache):
             super().save_overload(sig, data)
 
 
+class _Inner(CPUDispatcher):
+    """A kernel as other kernels call it, without the entry from Python, which is slow to compile."""
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """One version serves every constant."""
+        return super().get_call_template(tuple(map(numba.types.unliteral, args)), kws)
+
+
+class _Outer(CPUDispatcher):
+    """A kernel as Python calls it."""
+
+    ours = False  # whether it is made of this package's code alone, and so is cached
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        twin = _rebound(self.py_func, {})
+        twin.__qualname__ = f"{self.py_func.__qualname__}_inner"
+        self._inner = _Inner(twin, targetoptions=self.targetoptions | {"no_cpython_wrapper": True})
+        if self.ours:
+            _keep(self._inner)
+        return numba.types.Dispatcher(self._inner)  # which holds only a weak reference
+
+
+def _keep(compiled: Any) -> None:
+    with contextlib.suppress(RuntimeError):  # no folder is writable: compile in every process
+        compiled._cache = _Cache(compiled.py_func)
+
+
 def _compile(function: Any, parts: str = "", cached: bool = True, **options: Any) -> Kernel:
+    compiled = _Outer(function, targetoptions=_OPTIONS | options)
     if cached:
         edition = _edition_of(Path(function.__code__.co_filename))
         digest = hashlib.sha256((edition + parts).encode()).hexdigest()[:16]
-        function.__qualname__ = f"{function.__name__}_{digest}"
-    compiled: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    compiled.ours = cached
-    if cached:
-        with contextlib.suppress(RuntimeError):  # no folder is writable: compile in every process
-            compiled._cache = _Cache(function)
+        function.__qualname__ = compiled.__qualname__ = f"{function.__name__}_{digest}"
+        compiled.ours = True
+        _keep(compiled)
     return compiled
 
 
@@ -196,4 +224,7 @@ def _bind_compiled(template: Any, **parts: Any) -> Kernel:
 
 
 def _rebound(template: Any, parts: dict[str, Any]) -> Kernel:
-    return types.FunctionType(template.__code__, template.__globals__ | parts, template.__name__)
+    names = template.__globals__ | parts if parts else template.__globals__
+    return types.FunctionType(
+        template.__code__, names, template.__name__, template.__defaults__, template.__closure__
+    )
