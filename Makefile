@@ -19,6 +19,7 @@ bench: .venv/.test .peers/.ready
 	benchmarks/isolated $(BIN)/python benchmarks/run.py $(TABLES)
 
 fidelity: .venv/.run
+	$(BIN)/pip install --quiet torch==2.13.0
 	$(BIN)/python benchmarks/exponents.py
 	$(BIN)/python benchmarks/fidelity.py
 

@@ -1,7 +1,7 @@
 """What only real timings can show: how well `virtual` predicts, and that compression pays.
 
 Name some of `CHECKS` to run only those. The last two shape links between network namespaces, so
-they need root and iproute2.
+they need root and iproute2. `live` needs PyTorch.
 """
 
 import contextlib
@@ -122,8 +122,28 @@ def compression_pays():
     return rates[1] >= 10 * rates[0]
 
 
+class Watching(dasgd.Observer):
+    def show(self, progress):
+        pass
+
+
+def live_view():
+    """Jobs of 5 and 15 ms on a network, with readings and progress as it goes and without."""
+    config = Path(__file__).parent.parent / "examples/digits/config.toml"
+    workers = [{"count": 2, "slowdown": {"seconds": 0.005}}, {"slowdown": {"seconds": 0.015}}]
+    means = []
+    for live in (False, True):
+        changes = {"workers": workers, "updates": 2000, "evaluation.live": live}
+        run = dasgd.run(config, changes=changes, observer=Watching() if live else None)
+        means.append(by_worker(run)[1])
+    change = np.abs(means[1] / means[0] - 1).max()
+    print(f"the live view changes a worker's mean delay by at most {change:.1%}")
+    return change < 0.05
+
+
 CHECKS = {
     "prediction": prediction,
+    "live": live_view,
     "recording": recording_predicts,
     "compression": compression_pays,
 }

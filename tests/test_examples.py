@@ -4,12 +4,13 @@ import contextlib
 import shutil
 import subprocess
 import sys
-import threading
+import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
-from helpers import ROOT
+from helpers import ROOT, cli, ends, rows, start
 
 import dasgd
 
@@ -62,32 +63,35 @@ def test_the_script_compares_three_methods_in_under_25_lines_that_the_docs_show(
     assert list(Path("figures").glob("*.png"))
 
 
+def private_memory(master):
+    """The bytes of the master, of its launcher and of each worker, in the order of their ids."""
+    others = [one for one in master.children(recursive=True) if "launcher" in str(one.cmdline())]
+    readings = [one.memory_info() for one in [master, *others]]
+    return [memory.rss - memory.shared for memory in readings]
+
+
 @pytest.mark.long
 @pytest.mark.timeout(1800)
-def test_distilgpt2_is_fine_tuned_in_three_times_its_size_and_replays():
+def test_distilgpt2_is_fine_tuned_in_flat_memory_of_three_times_its_size_and_replays():
     pytest.importorskip("transformers")
-    peaks, done = {}, threading.Event()
+    config, updates = EXAMPLES / "distilgpt2/config.toml", 60
+    changes = "--set", f"updates={updates}", "--set", "evaluation.readings=0"
+    process, samples = start("run", config, "-o", "out", *changes), []
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            samples.append((rows("out"), private_memory(psutil.Process(process.pid))))
+        time.sleep(0.02)
+    ends(process)
 
-    def watch():
-        while not done.wait(0.05):
-            for process in psutil.Process().children(recursive=True):
-                with contextlib.suppress(psutil.Error):
-                    if "launcher" in " ".join(process.cmdline()):
-                        memory = process.memory_info()
-                        peaks[process.pid] = max(
-                            peaks.get(process.pid, 0), memory.rss - memory.shared
-                        )
+    def peaks(first, stop):
+        return np.max([memory for n, memory in samples if first <= n < stop], axis=0)
 
-    watcher, config = threading.Thread(target=watch), EXAMPLES / "distilgpt2/config.toml"
-    changes = {"updates": 10, "evaluation.readings": 0}
-    watcher.start()
-    try:
-        run = dasgd.run(config, changes=changes)
-    finally:
-        done.set()
-        watcher.join()
-    libraries = sorted(peaks.values())[-3]  # the launcher's, below those of its two workers
-    assert 2 * run.x.nbytes < max(peaks.values()) - libraries < 3 * run.x.nbytes
+    run = dasgd.load("out")
+    size, early, late = run.x.nbytes, peaks(4, 20), peaks(40, updates - 2)
+    print(f"peaks in MB: {early // 10**6} early, and {late // 10**6} late")
+    assert (late < early + size / 4).all()
+    _, libraries, *workers = np.maximum(early, late)
+    assert len(workers) == 2 and 2 * size < max(workers) - libraries < 3 * size
     assert run.summary["held_out"]["perplexity"] < run.metrics["held_out_perplexity"][0]
-    assert dasgd.replay(run.folder, config, changes=changes).summary["verified"]
-    shutil.rmtree(run.folder)
+    cli("replay", "out", "--config", config, *changes, "--verify")
+    shutil.rmtree("out")
