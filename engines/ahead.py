@@ -23,8 +23,9 @@ from .launch.gradients import DEPTH, Cell, GradientPool, Lost
 from .resources import cores
 
 # A pool takes seconds to start and microseconds for each request, so it pays only past these.
-LEAST_RUN = 1.0  # seconds of computing so far
+LEAST_RUN = 1.0  # seconds of computing so far, or a third of those that the budget will take
 LEAST_COST = 1e-4  # seconds for each row
+_SAMPLE = 0.05  # seconds that show what a row costs
 _TRIAL = 0.5  # seconds that a pool may lose before it is given up
 
 
@@ -69,11 +70,19 @@ class Ahead:
         """What a row took on one core."""
         return self._seconds / max(1, self._rows)
 
+    @property
+    def _is_long(self) -> bool:
+        assert self._grant is not None
+        config = self._grant.config
+        budget = 0 if config.seconds else config.gradients or config.updates or 0
+        foreseen = budget * self.row_seconds if self._seconds > _SAMPLE else 0.0
+        return max(self._seconds, foreseen / 3) > LEAST_RUN
+
     def note(self, rows: int, seconds: float) -> None:
         """A course took this long. A pool that proves slower, as on a busy machine, is closed."""
         if rows and self._helpers:
             self._seconds, self._rows = self._seconds + seconds, self._rows + rows
-            if self._seconds > LEAST_RUN and self.row_seconds > LEAST_COST:
+            if self._is_long and self.row_seconds > LEAST_COST:
                 self._start()
         elif self._pool and not self._unchecked:
             self._pooled_seconds += seconds
@@ -86,7 +95,8 @@ class Ahead:
         assert self._grant is not None
         room = psutil.virtual_memory().available // (2 * psutil.Process().memory_info().rss)
         count, self._helpers = min(self._helpers, room), 0
-        self._own = list(range(count * DEPTH, (count + 1) * DEPTH))
+        self._first_own = count * DEPTH
+        self._own = list(range(self._first_own, self._first_own + DEPTH))
         self._unchecked = set(range(count))
         self._pooled_seconds, self._pooled_rows = 0.0, 0
         self._buffers = self._model.program.buffers(self._model.key)
@@ -114,14 +124,23 @@ class Ahead:
     ) -> None:  # fmt: skip
         """Stands in for the workers' program in the loop."""
         cell, trusted = self._result()
+        self._g = g
         if cell and trusted:
-            g[:] = cell.g
+            self._g = cell.g
             if numbers.size:
                 vectors[:], numbers[:] = cell.vectors, cell.numbers
             return
         self._model.program.kernel(inputs, buffers, noise, vectors, numbers, x, g, request, worker)
         if cell and not np.array_equal(g, cell.g, equal_nan=True):
             self.close()
+
+    def update(
+        self, bounds: Array, options: Array, vectors: Array, numbers: Array, total: Array,
+        x: Array, fresh: Array, stale: Array, g: Array, *arrival: Any,
+    ) -> int:  # fmt: skip
+        """Stands in for the update that follows, and uses the gradient where it lies."""
+        state = bounds, options, vectors, numbers, total
+        return self._model.update(*state, x, fresh, stale, self._g, *arrival)
 
     def _result(self) -> tuple[Cell | None, bool]:
         """The cell of the loop's row, if any, and whether its process has matched this one yet."""
@@ -131,8 +150,7 @@ class Ahead:
             self.close()
         if self._pool is None or number is None:
             return None, False
-        is_own = number >= len(self._pool.cells) - DEPTH
-        (self._own if is_own else self._pool.free).append(number)
+        (self._own if number >= self._first_own else self._pool.free).append(number)
         trusted = number // DEPTH not in self._unchecked
         self._unchecked.discard(number // DEPTH)
         return self._pool.cells[number], trusted
@@ -166,7 +184,11 @@ class Ahead:
             if self._s[row] > self._n[now] or (stateful and worker in self._workers[now:row]):
                 continue
             cell, record = pool.cells[number], self._course.rows[row]
-            cell.x[:] = work.pool[self._course.slots[row, STALE], : cell.x.size]
+            x = work.pool[self._course.slots[row, STALE], : cell.x.size]
+            if number >= self._first_own:
+                pool.cells[number] = cell._replace(x=x)
+            else:
+                cell.x[:] = x
             cell.names[:] = record["request"], worker
             if stateful and record["reset"]:
                 cell.vectors[:], cell.numbers[:] = 0, 0

@@ -86,7 +86,9 @@ class Follower:
             self.work.pool[slot, : model.dim] = iterate
         self._advance = model.advance(watch)
         self._ahead = Ahead(model)
-        self._advance_ahead = model.advance(watch, program=self._ahead.program)
+        self._advance_ahead = model.advance(
+            watch, program=self._ahead.program, update=self._ahead.update
+        )
         self.follow(NO_COURSE)  # load the kernel now, so that a rate is the run's own
 
     @property

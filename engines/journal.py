@@ -21,6 +21,7 @@ from dasgd.records.writer import Writer
 
 from .observer import Observer, Progress
 from .readings import Readings
+from .snapshots import Snapshots
 
 _FLUSH = 0.25  # seconds
 _CHECKPOINT = 10.0  # seconds, or longer where that would take over 1% of the time
@@ -65,8 +66,8 @@ class Journal:
     def begin(self, log: Log, stale: Callable[[], dict[int, Array]] | None = None) -> None:
         """`stale()` gives the iterates of pending requests. Without it there are no checkpoints."""
         self._log, self._stale = log, stale
-        if self.readings.snapshots:
-            self.readings.snapshots.await_start(self.stop)
+        if isinstance(self.readings.deferred, Snapshots):
+            self.readings.deferred.await_start(self.stop)
         self._next_flush = time.monotonic()
         self._next_checkpoint = self._next_flush + self._checkpoint_interval()
 

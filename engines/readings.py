@@ -14,6 +14,7 @@ from dasgd.optim.model import Model, State
 from dasgd.optim.table import suggest
 from dasgd.records.run import Scores
 
+from .background import Background
 from .evaluating import Point, Reading, evaluate, unevaluated
 from .marks import NEVER, gap, marks, marks_until
 from .observer import Observer
@@ -21,7 +22,7 @@ from .snapshots import Snapshots
 
 
 class Readings:
-    """Each is evaluated when it is taken, unless `snapshots` is set to defer it.
+    """Each is evaluated when it is taken, unless `deferred` is set.
 
     `fixed` replaces the config's marks with those of a recording or an ensemble.
     """
@@ -30,7 +31,7 @@ class Readings:
         self, config: Config, model: Model, observer: Observer, fixed: Array | None = None
     ) -> None:
         self.taken: dict[int, Reading] = {}
-        self.snapshots: Snapshots | None = None
+        self.deferred: Snapshots | Background | None = None
         self.listeners: list[Callable[[dict[str, float]], None]] = [observer.reading]
         self.latest: dict[str, float] = {}  # the newest that has been evaluated
         self.stopped: str | None = None  # why the run was ended on purpose, once it has ended
@@ -72,8 +73,8 @@ class Readings:
             return False
         try:
             self._thin(state.n)
-            if self.snapshots:
-                self.snapshots.add(self._point(state, average=False))
+            if self.deferred:
+                self.deferred.add(self._point(state, average=False))
                 self.add(unevaluated(state.n, state.x))
             else:
                 self.add(self.evaluated(state, whole=False, average=False))
@@ -86,14 +87,14 @@ class Readings:
         return bool(self.error or self._reached or self._observer.stopping)
 
     def collect(self) -> None:
-        """Take in what the spare process has evaluated."""
-        if self.snapshots is None or self.snapshots.failure:
+        """Take in the deferred readings that have been evaluated."""
+        if self.deferred is None or self.deferred.failure:
             return
-        for reading in self.snapshots.evaluated():
+        for reading in self.deferred.evaluated():
             self.add(reading)
-        if self.snapshots.failure:
+        if self.deferred.failure:
             self._observer.say(
-                f"readings now wait for the end of the run: {self.snapshots.failure}"
+                f"readings now wait for the end of the run: {self.deferred.failure}"
             )
 
     def finish(self, state: State) -> None:
@@ -106,9 +107,10 @@ class Readings:
         self._thin(state.n)
         self.taken.setdefault(state.n, unevaluated(state.n, state.x))
         self.collect()
-        for point in self.snapshots.remaining() if self.snapshots else ():
-            if point.n != state.n:
-                self.add(evaluate(self._config, self._model, point))
+        if self.deferred:
+            self.deferred.drop(state.n)
+            for reading in self.deferred.remaining():
+                self.add(reading)
         if last is None or last.scores is None or self._model.objective.sampling:
             self.add(self.evaluated(state, whole=True, average=True))
 
@@ -151,5 +153,5 @@ class Readings:
         self._gap = size
         for n in [n for n in self.taken if n % size and n != now]:
             del self.taken[n]
-            if self.snapshots:
-                self.snapshots.drop(n)
+            if self.deferred:
+                self.deferred.drop(n)

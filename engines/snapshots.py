@@ -9,7 +9,7 @@ import contextlib
 import os
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +29,10 @@ def snapshot_path(folder: Path, n: int) -> Path:
 
 
 class Snapshots:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, evaluate: Callable[[Point], Reading]) -> None:
+        """`evaluate` is for the snapshots that are left at the end."""
         self.failure: str | None = None  # why the spare process gave up
-        self._folder = folder
+        self._folder, self._evaluate = folder, evaluate
         self._pool: Any = None
         self._waiting: dict[int, concurrent.futures.Future[Reading] | None] = {}
         self._starting: concurrent.futures.Future[Any] | None = None
@@ -88,11 +89,11 @@ class Snapshots:
             yield reading
             self.drop(n)
 
-    def remaining(self) -> Iterator[Point]:
-        """End the spare process, and yield the snapshots that it has not evaluated."""
+    def remaining(self) -> Iterator[Reading]:
+        """End the spare process, and evaluate the snapshots that it has not."""
         self.close()
         for n in list(self._waiting):
-            yield Point.read(snapshot_path(self._folder, n))
+            yield self._evaluate(Point.read(snapshot_path(self._folder, n)))
             self.drop(n)
         shutil.rmtree(self._folder / SNAPSHOTS, ignore_errors=True)
 

@@ -1,13 +1,19 @@
 """Carrying out a plan's arrivals. Every run, replay, sweep's cell and member goes through here."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from typing import cast
 
+from numba.extending import is_jitted
+
+from dasgd.engines.background import Background
+from dasgd.engines.evaluating import Point, Reading, evaluate
 from dasgd.engines.journal import Journal
 from dasgd.engines.observer import Observer
 from dasgd.engines.readings import Readings
+from dasgd.engines.resources import cores
 from dasgd.engines.snapshots import Snapshots
 from dasgd.errors import InputError, Interrupted, RunError
 from dasgd.master.coordinator import Origin
@@ -74,15 +80,30 @@ def conduct(plan: Plan, journal: Journal) -> Failures:
     return failures
 
 
+def _deferring(plan: Plan, journal: Journal) -> contextlib.AbstractContextManager[object]:
+    config, model = journal.config, journal.model
+    if model.objective.cheap:
+        return contextlib.nullcontext()
+    evaluating = functools.partial(evaluate, config, model)
+    if plan.arrivals.are_real(config):
+        return _snapshots(plan, journal, evaluating)
+    # Where a reading can stop the run, the counter at which it does must not depend on timing.
+    may_stop = config.stop or type(journal.observer).reading is not Observer.reading
+    threads = plan.jobs or cores()
+    if may_stop or threads == 1 or not (journal.writer.saves and is_jitted(model.objective.value)):
+        return contextlib.nullcontext()
+    journal.readings.deferred = Background(evaluating, threads, 2 * journal.state.x.nbytes)
+    return contextlib.closing(journal.readings.deferred)
+
+
 @contextlib.contextmanager
-def _deferring(plan: Plan, journal: Journal) -> Iterator[None]:
+def _snapshots(
+    plan: Plan, journal: Journal, evaluating: Callable[[Point], Reading]
+) -> Iterator[None]:
     """Keep costly readings out of the master's loop, where they would change the delays."""
-    config, readings = journal.config, journal.readings
-    if journal.model.objective.cheap or not plan.arrivals.are_real(config):
-        yield
-        return
-    with contextlib.closing(Snapshots(journal.writer.folder)) as snapshots:
-        readings.snapshots = snapshots
+    config = journal.config
+    with contextlib.closing(Snapshots(journal.writer.folder, evaluating)) as snapshots:
+        journal.readings.deferred = snapshots
         if config.evaluation.live and config.evaluation.readings != 0:
             urgent = bool(config.stop or journal.observer.listening or plan.tensorboard)
             snapshots.start(config, journal.state.x, urgent)

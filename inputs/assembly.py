@@ -204,9 +204,11 @@ def _starts(config: Config, objective: Objective, given: Array | None) -> Callab
     elif isinstance(start, float | list):
         point = spread(start, dim, "start")
     else:
-        point = np.zeros(dim) if objective.start is None else objective.start.astype(float)
-    if not np.all(np.abs(point) <= np.finfo(config.problem.dtype).max):
+        point = np.zeros(dim) if objective.start is None else objective.start
+    if not max(-point.min(), point.max()) <= np.finfo(config.problem.dtype).max:
         raise wrong("start", f"has a coordinate that is not a finite {config.problem.dtype}")
+    if point is objective.start:  # a network's may be large, so no float64 copy is kept
+        return lambda member: point.astype(float)
     return lambda member: point
 
 

@@ -116,7 +116,9 @@ class Model:
         rule, count = self.own_rule, len(self.transforms)
         parts["SINGLE"] = int(self.dtype == np.float32)  # type: ignore[assignment]
         eager = int(self.method.projection == "eager")
-        move = bind(loops.move_loop, project=self.region.project, EAGER=eager, **parts)
+        each = self.region.each
+        projection = {"nearest": each, "SEPARABLE": 1} if each else {"project": self.region.project}
+        move = bind(loops.move_loop, EAGER=eager, **projection, **parts)
         optimize = self.chain.kernel(count)
         if rule:  # the loop is interpreted, so each compiled call counts, and would load late
             move = self._unchecked_move(move)
@@ -144,11 +146,9 @@ class Model:
     def _reset(self) -> Kernel:
         return bind(loops.reset_loop, project=self.region.project)
 
-    def advance(
-        self, watch: Kernel = loops.unwatched, dim: int = 0, program: Kernel | None = None
-    ) -> Kernel:
-        """`program` stands in for the workers' own, such as one that computes elsewhere."""
-        parts = {"program": program or self.program.kernel, "update": self.update}
+    def advance(self, watch: Kernel = loops.unwatched, dim: int = 0, **stand_ins: Kernel) -> Kernel:
+        """`stand_ins` may replace the `program` and the `update`."""
+        parts = {"program": self.program.kernel, "update": self.update} | stand_ins
         flags = {"DIM": dim, "STATEFUL": int(self.program.stateful)}
         return bind(loops.advance_loop, watch=watch, measure=self._measure, **parts, **flags)
 

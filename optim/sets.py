@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from pydantic import model_validator
 
-from dasgd.optim.kernels.jit import Array, Kernel, inlined, kernel
+from dasgd.optim.kernels.jit import Array, Kernel, bind, inlined, kernel, unbound
 from dasgd.optim.kernels.vectors import copy, distance, select
 
 from .table import Numbers, Positive, Table, spread, wrong
@@ -15,6 +15,7 @@ class Region(NamedTuple):
     project: Kernel
     bounds: Array
     compact: bool | None = True  # None: a user's set, about which nothing is known
+    each: Kernel | None = None  # `(bounds, i, y[i]) -> x[i]`, if coordinates are independent
 
     def nearest(self, y: Array) -> Array:
         x = np.empty_like(y)
@@ -29,9 +30,21 @@ class Constraint(Table):
         raise NotImplementedError
 
 
+each: Kernel = unbound
+
+
+def _by_coordinate(bounds: Array, y: Array, x: Array) -> None:
+    for i in range(x.size):
+        x[i] = each(bounds, i, y[i])
+
+
+def _separable(each: Kernel, bounds: Array, compact: bool = True) -> Region:
+    return Region(bind(_by_coordinate, each=each), bounds, compact, each)
+
+
 @inlined
-def _identity(bounds: Array, y: Array, x: Array) -> None:
-    copy(y, x)
+def _same(bounds: Array, i: int, value: Any) -> Any:
+    return value
 
 
 class Unconstrained(Constraint):
@@ -40,7 +53,7 @@ class Unconstrained(Constraint):
     set: str = "none"
 
     def region(self, dim: int) -> Region:
-        return Region(_identity, np.zeros(0), compact=False)
+        return _separable(_same, np.zeros(0), compact=False)
 
 
 @inlined
@@ -50,17 +63,13 @@ def _clamp(value: Any, low: float, high: float) -> Any:
 
 
 @inlined
-def _cube(bounds: Array, y: Array, x: Array) -> None:
-    low, high = bounds[0], bounds[1]
-    for i in range(x.size):
-        x[i] = _clamp(y[i], low, high)
+def _cube(bounds: Array, i: int, value: Any) -> Any:
+    return _clamp(value, bounds[0], bounds[1])
 
 
-@kernel
-def _box(bounds: Array, y: Array, x: Array) -> None:
-    low, high = bounds[: x.size], bounds[x.size :]
-    for i in range(x.size):
-        x[i] = _clamp(y[i], low[i], high[i])
+@inlined
+def _box(bounds: Array, i: int, value: Any) -> Any:
+    return _clamp(value, bounds[i], bounds[bounds.size // 2 + i])
 
 
 class Box(Constraint):
@@ -82,8 +91,8 @@ class Box(Constraint):
     def region(self, dim: int) -> Region:
         if isinstance(self.low, list) or isinstance(self.high, list):
             sides = spread(self.low, dim, "low"), spread(self.high, dim, "high")
-            return Region(_box, np.concatenate(sides))
-        return Region(_cube, np.array([self.low, self.high]))
+            return _separable(_box, np.concatenate(sides))
+        return _separable(_cube, np.array([self.low, self.high]))
 
 
 @kernel

@@ -29,13 +29,13 @@ def save_checkpoint(writer: Writer, model: Model, state: State, stale: dict[int,
         (writer.folder / CHECKPOINT).unlink(missing_ok=True)
         return
     iterates = stale | {state.n: state.x}
-    arrays = {
+    arrays: dict[str, Array | list[Array]] = {
         "place": np.array([writer.trace.rows, state.n]),
         "vectors": state.vectors,
         "total": state.total,
         "numbers": state.numbers,
         "counters": np.array(list(iterates)),
-        "iterates": np.array(list(iterates.values())),
+        "iterates": list(iterates.values()),
     }
     arrays |= {_RULE + name: array for name, array in own.items()}
     writer.sync(wait=True)

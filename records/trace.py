@@ -11,7 +11,7 @@ import numpy as np
 
 from dasgd.errors import InputError
 from dasgd.inputs.timing import MAX_WORKERS
-from dasgd.optim.kernels.jit import Array, kernel
+from dasgd.optim.kernels.jit import Array, inlined, kernel
 from dasgd.optim.kernels.rows import APPLIED, BUFFERED, DISCARDED, NON_FINITE, PENDING, ROW
 
 from .manifest import FORMAT, Seal
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import pandas
 
 CHUNK = 2**15
+_PIECE = 2**13  # rows that stay in the processor's cache while they are written and hashed
 COLUMNS = (
     "request",
     "n",
@@ -63,22 +64,34 @@ def as_current(stored: Array) -> Array:
 
 
 @kernel
-def _mix(words: Array, first: int, checks: Array) -> None:
-    last = words.shape[1] - 1  # its top sixteen bits are the check itself
-    for i in range(checks.size):
+def _stamp(words: Array, first: int, out: Array) -> int:
+    """Copy rows with their checks: sixteen bits that depend on all of a row, and on its place.
+
+    The check ends a row, and follows its outcome. The result is how many rows are updates.
+    """
+    last, updates = words.shape[1] - 1, 0
+    for i in range(len(words)):
         mixed = np.uint64(first + 1 + i) * _MIX
-        for j in range(last + 1):
-            mixed ^= words[i, j] << np.uint64(16) if j == last else words[i, j]
-            mixed *= _MIX
-            mixed ^= mixed >> np.uint64(29)
-        checks[i] = (mixed * _MIX) >> np.uint64(48)
+        for j in range(last):
+            out[i, j] = word = words[i, j]
+            mixed = _mixed(mixed, word)
+        rest = words[i, last] << np.uint64(16)
+        check = (_mixed(mixed, rest) * _MIX) >> np.uint64(48)
+        out[i, last] = rest >> np.uint64(16) | check << np.uint64(48)
+        updates += rest >> np.uint64(48) == APPLIED
+    return updates
 
 
-def _checks(stored: Array, first: int) -> Array:
-    """Sixteen bits that depend on the whole of each row, and on its place."""
-    checks = np.empty(len(stored), "<u2")
-    _mix(stored.view("<u8").reshape(len(stored), stored.itemsize // 8), first, checks)
-    return checks
+@inlined
+def _mixed(mixed: np.uint64, word: np.uint64) -> np.uint64:
+    mixed = (mixed ^ word) * _MIX
+    return mixed ^ mixed >> np.uint64(29)
+
+
+def _words(stored: Array) -> Array:
+    words = stored.view("<u8").reshape(len(stored), stored.itemsize // 8)
+    words.flags.writeable = False  # so that one compiled version serves all
+    return words
 
 
 def column(rows: Array, name: str) -> Array:
@@ -118,40 +131,44 @@ class Trace(Mapping[str, Array]):
         stored = os.fstat(file.fileno()).st_size // STORED[version].itemsize
         for first in range(0, stored, CHUNK):
             rows = trace._read(first, min(CHUNK, stored - first))
-            changed, impossible = (
-                rows["check"] != _checks(rows, first),
-                ~_possible(rows, trace.updates),
-            )
+            stamped, updates = trace._stamped(rows)
+            changed, impossible = rows["check"] != stamped["check"], ~_possible(rows, trace.updates)
             if changed.any():
                 row = first + changed.argmax()
                 raise InputError(f"{name}: row {row} was changed: its checksum is wrong")
             if impossible.any():
                 row = first + impossible.argmax()
                 raise InputError(f"{name}: row {row} cannot follow the rows before it")
-            trace._count(rows)
+            trace._count(rows, updates)
         if seal and stored >= seal.rows and trace.seal != seal:
             raise InputError(f"{name} was changed: its checksum is not the one in the manifest")
         return trace
 
     def load_kernel(self) -> None:
         """Loading it at the first append would stall a master whose clock has started."""
-        _checks(np.empty(0, self._stored), 0)
+        self._stamped(np.empty(0, self._stored))
 
     def append(self, rows: Array) -> None:
-        # NumPy copies records a field at a time, and bytes many times faster.
-        rows = np.ascontiguousarray(rows, ROW).view(np.uint8).copy().view(ROW)
-        rows = as_stored(rows, self._version)
-        rows["check"] = _checks(rows, self.rows)
-        data, offset = rows.view(np.uint8).data, self.rows * rows.itemsize
-        while data:
-            written = os.pwrite(self._file.fileno(), data, offset)
-            data, offset = data[written:], offset + written
-        self._count(rows)
+        for first in range(0, len(rows), _PIECE):
+            piece = np.ascontiguousarray(rows[first : first + _PIECE], ROW)
+            stamped, updates = self._stamped(as_stored(piece, self._version))
+            data, offset = stamped.view(np.uint8).data, self.rows * stamped.itemsize
+            while data:
+                written = os.pwrite(self._file.fileno(), data, offset)
+                data, offset = data[written:], offset + written
+            self._count(stamped, updates)
 
-    def _count(self, rows: Array) -> None:
+    def _stamped(self, stored: Array) -> tuple[Array, int]:
+        """These rows as the next ones of the trace, and the updates among them."""
+        words = _words(stored)
+        out = np.empty_like(words)
+        updates = _stamp(words, self.rows, out)
+        return out.reshape(-1).view(self._stored), updates
+
+    def _count(self, rows: Array, updates: int) -> None:
         self._hash.update(rows.view(np.uint8).data)
         self.rows += len(rows)
-        self.updates += int(np.count_nonzero(rows["outcome"] == APPLIED))
+        self.updates += updates
 
     def _read(self, first: int, count: int) -> Array:
         rows = np.empty(count, self._stored)

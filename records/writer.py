@@ -6,7 +6,8 @@ import itertools
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterator
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any
@@ -87,6 +88,21 @@ def replacing(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
+def _write_npz(file: IO[bytes], arrays: Mapping[str, Array | list[Array]]) -> None:
+    """A list of vectors is stored as their matrix, which is never built in memory."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                if not isinstance(array, list):
+                    np.lib.format.write_array(member, array, allow_pickle=False)
+                    continue
+                header = np.lib.format.header_data_from_array_1_0(array[0])
+                header["shape"] = len(array), len(array[0])
+                np.lib.format.write_array_header_1_0(member, header)
+                for vector in array:
+                    member.write(vector.view(np.uint8).data)
+
+
 def check_output(path: Path, force: bool) -> None:
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is a folder or a device; name a file")
@@ -147,8 +163,8 @@ class Writer:
     def save_array(self, name: str, array: Array) -> None:
         self.save(name, lambda file: np.save(file, array, allow_pickle=False))
 
-    def save_arrays(self, name: str, arrays: dict[str, Array]) -> None:
-        self.save(name, lambda file: np.savez(file, allow_pickle=False, **arrays))
+    def save_arrays(self, name: str, arrays: Mapping[str, Array | list[Array]]) -> None:
+        self.save(name, lambda file: _write_npz(file, arrays))
 
     def save_manifest(self) -> None:
         text = self.manifest.model_dump_json(indent=1)

@@ -12,7 +12,8 @@ from numba.core import event
 
 from dasgd.engines.observer import Observer, Progress
 from dasgd.inputs.config import Config
-from dasgd.optim.kernels.rows import BUFFERED
+from dasgd.optim.kernels.jit import Array, kernel
+from dasgd.optim.kernels.rows import BUFFERED, ROW
 from dasgd.records.run import HELD_OUT
 from dasgd.text import clean, number
 
@@ -32,17 +33,29 @@ def losses(reading: Mapping[str, float]) -> list[str]:
     return parts
 
 
+@kernel
+def _note_delays(rows: Array, edges: Array, delays: Array) -> None:
+    """Keep each group's latest and largest delay. Group k's workers begin at `edges[k]`."""
+    for row in rows:
+        for k in range(len(delays)):
+            if row["outcome"] <= BUFFERED and edges[k] <= row["worker"] < edges[k + 1]:
+                delays[k, 0] = row["n"] - row["s"]
+                delays[k, 1] = max(delays[k, 0], delays[k, 1])
+
+
 class Display(Observer):
     def __init__(self) -> None:
         self._live: Any = None
-        self._groups: list[tuple[str, range]] = []
-        self._delays: dict[str, tuple[int, int]] = {}  # the latest and the largest
+        self._names: list[str] = []
+        self._edges, self._delays = np.zeros(1, np.int64), np.zeros((0, 2), np.int64)
         self._first: tuple[Progress, float] | None = None
         self._next = 0.0
 
     def begin(self, config: Config) -> None:
-        self._groups = list(zip(config.group_names, config.numbers, strict=True))[:_MOST_GROUPS]
-        self._delays, self._first = {}, None
+        self._names, self._first = list(config.group_names[:_MOST_GROUPS]), None
+        self._edges = np.array([0, *(numbers.stop for numbers in config.numbers)], np.int64)
+        self._delays = np.full((len(self._names), 2), -1)
+        _note_delays(np.empty(0, ROW), self._edges, self._delays)  # load it before the clock starts
 
     def say(self, text: str) -> None:
         print(clean(text), file=sys.stderr, flush=True)
@@ -65,8 +78,8 @@ class Display(Observer):
             parts += losses(progress.reading)
         delays = [
             f"group {clean(name)}: delay {latest:,}, largest {largest:,}"
-            for name, (latest, largest) in self._delays.items()
-            if progress.rows is not None
+            for name, (latest, largest) in zip(self._names, self._delays, strict=True)
+            if progress.rows is not None and latest >= 0
         ]
         if sys.stderr.isatty():
             self._draw(progress, ["  ".join(parts), *delays])
@@ -76,18 +89,8 @@ class Display(Observer):
             self._next = now + max(_LINE_EVERY, min(60.0, (now - began) / 10))
 
     def _note_delays(self, progress: Progress) -> None:
-        if progress.rows is None:
-            return
-        rows = progress.rows
-        delay, worker, used = (
-            rows["n"] - rows["s"],
-            np.array(rows["worker"]),
-            rows["outcome"] <= BUFFERED,
-        )
-        for name, numbers in self._groups:
-            own = delay[used & (worker >= numbers.start) & (worker < numbers.stop)]
-            if len(own):
-                self._delays[name] = own[-1], max(own.max(), self._delays.get(name, (0, 0))[1])
+        if progress.rows is not None and len(self._delays):
+            _note_delays(np.require(progress.rows, None, ["C", "W"]), self._edges, self._delays)
 
     def _draw(self, progress: Progress, lines: list[str]) -> None:
         from rich.console import Console, Group

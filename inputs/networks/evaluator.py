@@ -13,7 +13,7 @@ from dasgd.optim.kernels.jit import Array
 from . import devices
 from .network import Network
 from .rows import Rows
-from .scores import Classification, assess, forward
+from .scores import Classification, assess, forward, mean_loss
 
 NORM_ROWS = 1024  # of the training data, over which batch norm's running statistics are measured
 _PLAIN = contextlib.nullcontext()
@@ -66,7 +66,7 @@ class Evaluator:
 
     def training_loss(self, x: Array, rows: int) -> float:
         with self.evaluating(x, predicting=False) as module, torch.no_grad(), self._precision():
-            return assess(module, self._loss, self._batches(self._data, rows), {})["loss"]
+            return mean_loss(module, self._loss, self._batches(self._data, rows))
 
     def held_out(self, x: Array, rows: int) -> dict[str, Any]:
         with self.evaluating(x, predicting=True) as module, torch.no_grad(), self._precision():

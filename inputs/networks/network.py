@@ -167,4 +167,6 @@ def _untied(module: torch.nn.Module, pieces: list[_Piece]) -> list[_Piece]:
 
 
 def _flat(part: torch.Tensor) -> Array:
-    return (part.to_dense() if part.is_sparse else part).numpy(force=True).reshape(-1)
+    if part.is_sparse or not part.is_cpu:
+        part = part.to_dense().cpu()
+    return part.numpy().ravel()

@@ -46,7 +46,11 @@ def forward(module: torch.nn.Module, loss: Loss, batch: Any) -> Forward:
     return Forward(outputs, value)
 
 
-_WEIGHING = {one: inspect.signature(one) for one in (functional.cross_entropy, functional.nll_loss)}
+def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
+    return {name: one.default for name, one in inspect.signature(function).parameters.items()}
+
+
+_WEIGHING = {one: _defaults(one) for one in (functional.cross_entropy, functional.nll_loss)}
 
 
 def _takes_names(module: torch.nn.Module, inputs: Any) -> bool:
@@ -90,11 +94,10 @@ class Classification(torch.overrides.TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function in _WEIGHING:
-            call = _WEIGHING[function].bind(*args, **(kwargs or {}))
-            call.apply_defaults()
-            if not call.arguments["target"].is_floating_point():
-                self.calls.append(call.arguments)
+        if defaults := _WEIGHING.get(function):
+            call = defaults | dict(zip(defaults, args, strict=False)) | (kwargs or {})
+            if not call["target"].is_floating_point():
+                self.calls.append(call)
         return function(*args, **(kwargs or {}))
 
     def weight(self, rows: int) -> float:
@@ -102,8 +105,10 @@ class Classification(torch.overrides.TorchFunctionMode):
         if len(self.calls) != 1 or self.calls[0]["reduction"] != "mean":
             return rows
         call = self.calls[0]
-        labels = call["target"][call["target"] != call["ignore_index"]].long()
-        return len(labels) if call["weight"] is None else float(call["weight"][labels].sum())
+        counted = call["target"] != call["ignore_index"]
+        if call["weight"] is None:
+            return int(counted.count_nonzero())
+        return float(call["weight"][call["target"][counted].long()].sum())
 
     def labelled(self, outputs: Any, targets: Any) -> tuple[Any, Any] | None:
         """A row of scores for each label that counts, and those labels. None without classes."""
@@ -119,6 +124,8 @@ class Classification(torch.overrides.TorchFunctionMode):
             scores, counted = outputs, targets >= 0
         else:
             return None
+        if scores.ndim == 2 and counted.all():  # choosing rows is slow
+            return scores, targets
         return scores.movedim(1, -1)[counted], targets[counted]
 
 
@@ -139,19 +146,43 @@ def wanted_by(metrics: Metrics) -> dict[str, list[str]]:
     return wanted
 
 
+class _MeanLoss:
+    """Of batches, as if they were one."""
+
+    def __init__(self, module: torch.nn.Module, loss: Loss) -> None:
+        self._module, self._loss = module, loss
+        self._total = self._mass = 0.0
+
+    def add(self, rows: int, batch: Any) -> tuple[Any, Classification]:
+        """Returns the module's outputs, and what was seen of the loss."""
+        with Classification() as seen:
+            outputs, value = forward(self._module, self._loss, batch)
+        if weight := seen.weight(rows):
+            self._total, self._mass = self._total + weight * float(value), self._mass + weight
+        return outputs, seen
+
+    @property
+    def value(self) -> float:
+        return self._total / self._mass if self._mass else float("nan")
+
+
+def mean_loss(module: torch.nn.Module, loss: Loss, batches: Iterable[tuple[int, Any]]) -> float:
+    mean = _MeanLoss(module, loss)
+    for rows, batch in batches:
+        mean.add(rows, batch)
+    return mean.value
+
+
 def assess(
     module: torch.nn.Module, loss: Loss, batches: Iterable[tuple[int, Any]], metrics: Metrics
 ) -> dict[str, Any]:
-    """The loss as if all batches were one, the accuracy if there are classes, and the metrics."""
+    """The mean loss, the accuracy if there are classes, and the metrics."""
     wanted = wanted_by(metrics)
     asked = {name for names in wanted.values() for name in names} - {"loss", "module"}
     kept: dict[str, list[Any]] = {name: [] for name in asked}
-    total = mass = hits = count = 0.0
+    mean, hits, count = _MeanLoss(module, loss), 0, 0
     for rows, batch in batches:
-        with Classification() as seen:
-            outputs, value = forward(module, loss, batch)
-        if weight := seen.weight(rows):
-            total, mass = total + weight * float(value), mass + weight
+        outputs, seen = mean.add(rows, batch)
         outputs, targets = _logits(outputs), targets_of(batch)
         predictions = outputs
         if labelled := seen.labelled(outputs, targets):
@@ -163,7 +194,7 @@ def assess(
             if not torch.is_tensor(parts[name]):
                 raise InputError(f"a metric asks for `{name}`, which is not one tensor here")
             pieces.append(parts[name].cpu())
-    scores = {"loss": total / mass if mass else float("nan"), "accuracy": None}
+    scores = {"loss": mean.value, "accuracy": None}
     if count:
         scores["accuracy"] = hits / count
     offered = {name: torch.cat(pieces) for name, pieces in kept.items()}

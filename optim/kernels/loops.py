@@ -14,6 +14,7 @@ value: Kernel = unbound
 gradient: Kernel = unbound
 program: Kernel = unbound
 project: Kernel = unbound
+nearest: Kernel = unbound
 direct: Kernel = unbound
 verdict: Kernel = unbound
 optimize: Kernel = unbound
@@ -25,6 +26,7 @@ watch: Kernel = unbound
 advance: Kernel = unbound
 DIM = 0  # where a loop is compiled for one tiny dimension, so that its vector loops unroll
 EAGER = 0  # whether Y is replaced by its projection
+SEPARABLE = 0  # whether the projection is `nearest`, of each coordinate alone
 SINGLE = 0  # whether the iterate is float32
 OWN_RULE = 0  # whether a user's rule decides the outcome, and so sees every gradient
 STATEFUL = 0  # whether workers keep state
@@ -120,11 +122,17 @@ def move_loop(
     y = vectors[Y, : g.size]
     if not can_add(g, -step, y, _LIMITS[SINGLE]):
         return NON_FINITE
-    add(g, -step, y)
-    project(bounds, y, fresh)
+    if SEPARABLE:  # one pass over the vectors, in place of three
+        for i in range(g.size):
+            y[i] += -step * g[i]
+            fresh[i] = nearest(bounds, i, y[i])
+            total[i] += step * fresh[i]
+    else:
+        add(g, -step, y)
+        project(bounds, y, fresh)
+        add(fresh, step, total[: g.size])
     if EAGER:
         copy(fresh, y)
-    add(fresh, step, total[: g.size])
     total[MASS] += step
     total[TAKEN] = step
     return APPLIED
