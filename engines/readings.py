@@ -93,9 +93,7 @@ class Readings:
         for reading in self.deferred.evaluated():
             self.add(reading)
         if self.deferred.failure:
-            self._observer.say(
-                f"readings now wait for the end of the run: {self.deferred.failure}"
-            )
+            self._observer.say(f"readings now wait for the end of the run: {self.deferred.failure}")
 
     def finish(self, state: State) -> None:
         """Evaluate all that waits, and the last state."""

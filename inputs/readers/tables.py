@@ -44,6 +44,8 @@ class TableFile:
             for index in range(self.layout.width)
             if (self.names and self.names[index]) or any(self.sample(index))
         ]
+        if not self.columns:
+            raise InputError(f"{path} has no column with a name or a value")
         self.indexed = bool(self.names and self.names[0] in _INDEX)  # by row numbers, in column 0
         self._mark: str | None = None  # the decimal mark, once a cell has shown it
 
