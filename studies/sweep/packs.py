@@ -25,7 +25,9 @@ advance: Kernel = unbound
 update: Kernel = unbound
 measure: Kernel = unbound
 
-_MOST = 128  # dimensions: beyond, a pack outgrows the first cache, and one cell fills the lanes
+# Beyond `_SHORT` dimensions a pack outgrows the first cache, and one cell fills the lanes. It still
+# pays where `_MANY` workers' iterates must come from memory, since its cells share each noise.
+_SHORT, _LONGEST, _MANY = 128, 4096, 100
 _TINY = 4  # up to this dimension, the loop is compiled for it alone
 _unfit: set[Kernel] = set()  # the loops that do not compile for lanes
 
@@ -147,7 +149,8 @@ class Pack:
 def fits_lanes(model: Model) -> bool:
     """It does not if a kernel branches on a value, as clipping and compression do."""
     hidden = model.method.projection == "eager" and model.region.compact is not False  # overflow
-    if model.dim > _MOST or model.dtype != np.float64 or model.program.compressed or hidden:
+    most = _LONGEST if model.workers >= _MANY else _SHORT
+    if model.dim > most or model.dtype != np.float64 or model.program.compressed or hidden:
         return False
     loop = _loop_of(model)
     if loop not in _unfit and not loop.signatures:  # type: ignore[attr-defined]
