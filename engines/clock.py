@@ -185,8 +185,8 @@ def run_until(books: Books, clock: Clock, rows: int, n: int) -> int:
 @allocating
 def one_by_one(
     books: Books, clock: Clock, decision: Array
-) -> Iterator[tuple[int, int, int, int, float, float, float]]:
-    """Each result of `next_arrival`, with the request's number, worker and s, and its three times.
+) -> Iterator[tuple[int, tuple[int, int, int, int, bool, int], float, float, float]]:
+    """Each result of `next_arrival`, with the fields of its `Request`, and its three times.
 
     The caller leaves each arrival's outcome in `decision`, unless it sees to the arrival itself.
     As a generator, this unpacks its many arrays only once.
@@ -198,6 +198,6 @@ def one_by_one(
             place = next_arrival(books, clock)
         request, service = books.requests[max(place, 0)], clock.jobs[max(place, 0)].service
         now, transit, decision[0] = run.now, _transit(clock, request.worker), -1
-        yield place, request.number, request.worker, request.s, now, service, transit
+        yield place, (request.number, request.worker, 0, request.s, False, 0), now, service, transit
         if decision[0] >= 0:
             events.arrive(books, place, decision[0], now, service, transit)

@@ -96,9 +96,9 @@ class Simulation(Coordinator):
         """With its time, service and transit, for a driver that decides its outcome and then calls
         `arrive`. None is any other event. This also completes the arrival before.
         """
-        self._place, number, worker, s, now, service, transit = next(self._arrivals)
+        self._place, fields, now, service, transit = next(self._arrivals)
         if self._place > 0:
-            return Request(number, worker, 0, s, False, 0), now, service, transit
+            return tuple.__new__(Request, fields), now, service, transit
         self.make_room()
         self._stopped(self._place)
         return None

@@ -24,19 +24,23 @@ def call(what: str, function: Callable[..., Any], /, *arguments: Any, **named: A
     """Call a user's function. Its exception becomes a message with the user's own frames."""
     try:
         return function(*arguments, **named)
-    except (InputError, RunError):
-        raise
     except (Exception, SystemExit) as error:
-        report = traceback.TracebackException.from_exception(error)
-        report.stack[:] = [
-            frame
-            for frame in report.stack
-            if _OURS.isdisjoint(Path(frame.filename).parents)
-            and not frame.filename.startswith("<frozen")
-        ]
-        changed = isinstance(error, ValueError) and "read-only" in str(error)
-        cause = "changed its argument, which it must copy first" if changed else "raised an error"
-        raise RunError(f"{what} {cause}:\n{''.join(report.format()).rstrip()}") from None
+        raise blamed(what, error) from None
+
+
+def blamed(what: str, error: BaseException) -> Exception:
+    if isinstance(error, InputError | RunError):
+        return error
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [
+        frame
+        for frame in report.stack
+        if _OURS.isdisjoint(Path(frame.filename).parents)
+        and not frame.filename.startswith("<frozen")
+    ]
+    changed = isinstance(error, ValueError) and "read-only" in str(error)
+    cause = "changed its argument, which it must copy first" if changed else "raised an error"
+    return RunError(f"{what} {cause}:\n{''.join(report.format()).rstrip()}")
 
 
 def _frozen(x: Array) -> Array:

@@ -158,3 +158,20 @@ def test_a_virtual_run_that_stops_short_lists_what_was_pending_then(how):
         run = error.run
     assert run.summary["updates"] == run.trace.updates == 303 and run.x[0] == -303
     assert sorted(run.trace["request"]) == list(range(306))
+
+
+def test_an_update_that_a_rule_keeps_still_has_its_own_iterates():
+    kept, seen = [], []
+
+    def keeping(update):
+        kept.append(update)
+        update.apply()
+
+    def looking(update):
+        seen.append((update.x, update.stale))
+        update.apply()
+
+    for rule in keeping, looking:
+        dasgd.run(small(updates=1000, method=rule))
+    late = [(update.x, update.stale) for update in kept[-1000:]]
+    assert np.array_equal(late, seen[-1000:]) and len({x.tobytes() for x, _ in late}) == 1000

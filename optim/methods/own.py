@@ -1,13 +1,14 @@
 """A user's own method in Python: what their rule sees, and the adapter that runs it."""
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dasgd.errors import InputError
-from dasgd.optim.custom import call, store
+from dasgd.optim.custom import blamed, store
 from dasgd.optim.generators import GlobalGenerators, request_rng
 from dasgd.optim.kernels.jit import Array
 from dasgd.optim.kernels.noise import Stream
@@ -39,24 +40,37 @@ class Update:
     """
 
     def __init__(self, rule: "OwnRule", g: Array, arrival: Arrival, step: float) -> None:
-        self.gradient, self.x, self.stale = g.copy(), arrival.x.copy(), arrival.stale.copy()
         self.delay, self.n, self.worker = int(arrival.delay), arrival.n, arrival.worker
         self.time, self.step = float(arrival.time), float(step)
         self.workers, self.state = rule.workers, rule.state
-        self._rule, self._g, self._request = rule, g, arrival.request
+        self._rule, self._g, self._arrival = rule, g, arrival
         self._decisions: list[tuple[int, float]] = []
+        self.gradient = self._sent = g.copy()
+
+    # Few rules look at these two, so they are copied only when one does, or keeps its update.
+    @functools.cached_property
+    def x(self) -> Array:
+        return self._arrival.x.copy()
+
+    @functools.cached_property
+    def stale(self) -> Array:
+        return self._arrival.stale.copy()
 
     @functools.cached_property
     def rng(self) -> np.random.Generator:
         """Random numbers that depend on the run's seed, its member and this request alone."""
-        return request_rng(self._rule.key, Stream.RULE, self._request)
+        return request_rng(self._rule.key, Stream.RULE, self._arrival.request)
 
     def apply(self, direction: Array | None = None, step: float | None = None) -> None:
         """Y -= step·direction. They default to the scheduled step and the gradient."""
         if step is not None and step < 0:
             raise InputError(f"the method's step is {step:g}, and must not be negative")
         # Copied now, so that the rule may go on to clear the array that it passed.
-        store("the method's direction", self.gradient if direction is None else direction, self._g)
+        direction = self.gradient if direction is None else direction
+        if direction is self._sent:  # it needs no checks
+            self._g[...] = direction
+        else:
+            store("the method's direction", direction, self._g)
         self._decisions.append((APPLIED, self.step if step is None else float(step)))
 
     def buffer(self, move: bool = True) -> None:
@@ -154,15 +168,22 @@ class OwnRule:
     ) -> float:
         self.steering.clear()
         update, self._midway = Update(self, g, arrival, step), True
-        if self._at_first.may_draw:  # changing the global generators costs more than most rules
-            with self._generators:
-                call("the method", self.function, update)
-        else:
-            call("the method", self.function, update)
-        if len(update._decisions) != 1:
+        try:
+            if self._at_first.may_draw:  # changing the global generators costs more than most rules
+                with self._generators:
+                    self.function(update)
+            else:
+                self.function(update)
+        except (Exception, SystemExit) as error:
+            raise blamed("the method", error) from None
+        decisions, alive = update._decisions, weakref.ref(update)
+        del update
+        if kept := alive():
+            kept.x, kept.stale = kept.x, kept.stale
+        if len(decisions) != 1:
             raise InputError(
                 "the method must call one of apply(), buffer() and discard() for each gradient, "
-                f"but made {len(update._decisions)} such calls at n = {update.n}"
+                f"but made {len(decisions)} such calls at n = {arrival.n}"
             )
         if self.steering and not self.may_steer:
             raise InputError(
@@ -170,7 +191,7 @@ class OwnRule:
                 "arrivals: run it on the virtual engine with a timing profile (docs/traces.md)"
             )
         self._midway = False
-        self._outcome, step = update._decisions[0]
+        self._outcome, step = decisions[0]
         return step
 
     def verdict(self, outcome: int) -> int:
