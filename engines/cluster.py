@@ -22,7 +22,7 @@ from dasgd.protocol.wire import Layouts, Wire, master_wire
 from dasgd.worker.process import Address, Workers, divide
 
 from .journal import Journal
-from .resources import backlog_peak, process_count
+from .resources import backlog_peak, cores, process_count
 from .supervisor import Started, Supervisor
 from .timings import timing_of
 
@@ -51,7 +51,7 @@ def run(
             session = MasterSession(
                 offer, roster, learner, program, config.cluster.grace, wire.send
             )
-            server = Server(wire, session)
+            server = Server(wire, session, cores())
             supervisor = Supervisor(journal, session, started, local=network is None)
             try:
                 server.gather(supervisor.may_begin)

@@ -23,6 +23,7 @@ def start(parent: int, urgent: bool, parcel: bytes) -> None:
 
     from dasgd.inputs.assembly import assemble
 
+    from .evaluating import unevaluated
     from .launch.pools import follow_parent
 
     follow_parent(parent)
@@ -30,6 +31,7 @@ def start(parent: int, urgent: bool, parcel: bytes) -> None:
         config, point = pickle.loads(parcel)
         _built = config, assemble(config, point)
         threadpoolctl.threadpool_limits(config.problem.threads)
+        unevaluated(0, point)  # Numba is slow to load its first kernel
     except Exception as error:
         _built = error
     _step_back()

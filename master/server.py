@@ -1,8 +1,10 @@
 """The master's socket loop: it gives the session its messages and the time."""
 
 import math
+import os
 import time
 from collections.abc import Callable
+from typing import Any
 
 import zmq
 
@@ -12,11 +14,22 @@ from dasgd.protocol.wire import Wire
 from .session import BEAT, MasterSession
 
 TICK = 0.05  # seconds between looks at everything but the socket
+_FEW = 2  # processes for each core, that still leave one idle at times
+_SPINS = 30
+_EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
+
+
+def _spin(socket: Any) -> None:
+    """Wait some microseconds for a message without sleeping, since waking an idle core is slow."""
+    for _ in range(_SPINS):
+        if socket.get(_EVENTS) & _READABLE:
+            return
+        os.sched_yield()
 
 
 class Server:
-    def __init__(self, wire: Wire, session: MasterSession) -> None:
-        self._wire, self._session = wire, session
+    def __init__(self, wire: Wire, session: MasterSession, cores: int) -> None:
+        self._wire, self._session, self._cores = wire, session, cores
         self._next_beat = 0.0
 
     def gather(self, enough: Callable[[], bool]) -> None:
@@ -63,11 +76,13 @@ class Server:
         session, socket, read = self._session, self._wire.socket, self._wire.receive
         coordinator, peers, receive = session.coordinator, session.roster.peers, session.receive
         soon, until = min(event, end) < until + TICK, min(until, event, end)
-        socket.rcvtimeo = int(1000 * TICK)
+        socket.rcvtimeo, spins = int(1000 * TICK), len(peers) <= _FEW * self._cores
         while True:
             if soon:
                 socket.rcvtimeo = max(0, math.ceil(1000 * (until - time.perf_counter())))
             try:
+                if spins:
+                    _spin(socket)
                 sender = socket.recv()
                 # Asking whether more frames follow is slow, so a known sender is spared it.
                 if sender not in peers and not socket.rcvmore:

@@ -26,32 +26,31 @@ def choose(name: str) -> torch.device:
     return torch.device("cuda", int(number or os.environ.get("DASGD_PROCESS", "0")) % count)
 
 
-@contextlib.contextmanager
-def repeatable(device: torch.device, seed: int, threads: int) -> Iterator[None]:
-    """PyTorch's generator and threads are one request's, and afterwards as they were.
+class Repeatable:
+    """Within its block, PyTorch's generator and threads are one request's.
 
-    They belong to the process, so other threads wait.
+    Afterwards they are as they were. They belong to the process, so other threads wait.
     """
-    generator = torch.default_generator
-    with BUILDING:
-        state, before = generator.get_state(), torch.get_num_threads()
-        generator.manual_seed(seed)
-        if before != threads:
-            torch.set_num_threads(threads)
-        try:
-            if device.type == "cuda":
-                with _deterministic_gpu(device, seed):
-                    yield
-            else:
-                yield
-        finally:
-            generator.set_state(state)
-            if before != threads:
-                torch.set_num_threads(before)
+
+    def __init__(self, seed: int, threads: int) -> None:
+        self._seed, self._threads = seed, threads
+
+    def __enter__(self) -> None:
+        BUILDING.acquire()
+        self._state, self._before = torch.default_generator.get_state(), torch.get_num_threads()
+        torch.default_generator.manual_seed(self._seed)
+        if self._before != self._threads:
+            torch.set_num_threads(self._threads)
+
+    def __exit__(self, *_: object) -> None:
+        torch.default_generator.set_state(self._state)
+        if self._before != self._threads:
+            torch.set_num_threads(self._before)
+        BUILDING.release()
 
 
 @contextlib.contextmanager
-def _deterministic_gpu(device: torch.device, seed: int) -> Iterator[None]:
+def deterministic_gpu(device: torch.device, seed: int) -> Iterator[None]:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # or cuBLAS may not repeat itself
     mode, benchmark = torch.get_deterministic_debug_mode(), torch.backends.cudnn.benchmark
     torch.set_deterministic_debug_mode("error")

@@ -23,6 +23,7 @@ class Evaluator:
     def __init__(self, problem: Any) -> None:
         """`problem` is a `TorchProblem`."""
         self._device, self._threads = devices.choose(problem.device), problem.threads
+        self._on_gpu = self._device.type == "cuda"
         self._network = Network(problem.skeleton, self._device)
         self._data, self._test = problem.training_rows, problem.test_rows
         self._batch, self._metrics, self._bf16 = (
@@ -39,26 +40,30 @@ class Evaluator:
     def norm_rows(self) -> int:
         return min(NORM_ROWS, len(self._data)) if self._network.norms else 0
 
+    def _repeatable(self, seed: int) -> contextlib.AbstractContextManager[Any]:
+        basic = devices.Repeatable(seed, self._threads)
+        return self._fully_repeatable(basic, seed) if self._on_gpu or self._draws else basic
+
     @contextlib.contextmanager
-    def _at(self, x: Array, seed: int) -> Iterator[torch.nn.Module]:
+    def _fully_repeatable(self, basic: devices.Repeatable, seed: int) -> Iterator[None]:
         with (
-            devices.repeatable(self._device, seed, self._threads),
+            basic,
+            devices.deterministic_gpu(self._device, seed) if self._on_gpu else _PLAIN,
             devices.other_generators(seed) if self._draws else _PLAIN,
         ):
-            self._network.load(x)
-            try:
-                yield self._network.module
-            finally:
-                self._network.unload()
+            yield
 
     def _precision(self) -> contextlib.AbstractContextManager[Any]:
         return torch.autocast(self._device.type, torch.bfloat16) if self._bf16 else _PLAIN
 
     def gradient(self, x: Array, rows: Array, seed: int, share: float, out: Array) -> None:
-        with self._at(x, seed) as module, torch.enable_grad():
+        if not torch.is_grad_enabled():
+            with torch.enable_grad():
+                return self.gradient(x, rows, seed, share, out)
+        with self._repeatable(seed), self._network.at(x) as network:
             with self._precision():
-                loss = forward(module, self._loss, self._data.take(rows, self._device)).loss
-            self._network.gradient(loss if share == 1 else share * loss, out)
+                loss = forward(network.module, self._loss, self._data.take(rows, self._device)).loss
+            network.gradient(loss if share == 1 else share * loss, out)
 
     def _batches(self, data: Rows, rows: int) -> Iterator[tuple[int, Any]]:
         for piece in data.pieces(rows, self._batch):
@@ -90,8 +95,8 @@ class Evaluator:
 
         To predict, it needs running ones. They are no part of x, so they are measured at x.
         """
-        norms = self._network.norms
-        with self._at(x, 0) as module:
+        module, norms = self._network.module, self._network.norms
+        with self._repeatable(0), self._network.at(x):
             modes = [(part, part.training) for part in module.modules()]
             try:
                 module.eval()

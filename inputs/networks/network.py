@@ -4,7 +4,7 @@ import copy
 import ctypes
 import functools
 import itertools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -89,8 +89,8 @@ class Network:
     def _own_array(self) -> Array:
         return self._own.numpy()
 
-    def load(self, x: Array) -> None:
-        """Give the module the parameters x, and its buffers their first values."""
+    def at(self, x: Array) -> Self:
+        """For a `with` block, in which the module has the parameters x and its first buffers."""
         if not self._on_cpu:
             self._view(self._own.copy_(torch.from_numpy(np.array(x))))
         elif self._can_borrow(x):
@@ -101,6 +101,10 @@ class Network:
             self._view(self._own)
         for part, name, buffer in self._buffers:
             setattr(part, name, buffer.clone())
+        return self
+
+    def __enter__(self) -> Self:
+        return self
 
     def _can_borrow(self, x: Array) -> bool:
         """BLAS may round by where an array begins, so x must be aligned as PyTorch's own are."""
@@ -114,7 +118,7 @@ class Network:
             for piece in self._pieces:
                 piece.parameter.data = vector[piece.place].view(piece.shape)
 
-    def unload(self) -> None:
+    def __exit__(self, *_: object) -> None:
         """Let go of a borrowed x."""
         if self._lent is None:
             return
