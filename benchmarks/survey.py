@@ -73,7 +73,8 @@ def parts():
     for name, file, kind in data:
         table = f'{{name = "{name}", data = "{Path(file).absolute()}", l2 = 0.01}}'
         plain = {"problem": name, "data": file, "set": "none"}
-        yield against_plain(f"{name}, {kind}", 5000, plain, 3, problem=table)
+        dim = 123 if kind == "dense" else 5000
+        yield against_plain(f"{name}, {kind}", dim, plain, 3, problem=table)
     for dim in (2, 1001, 10**6):
         quadratic = f'{{name = "quadratic", dim = {dim}, noise = 1, start = {{uniform = [0, 2]}}}}'
         for name in ("none", "box", "ball", "simplex", "l1-ball"):
