@@ -1,4 +1,4 @@
-"""How well real runs recover the exponent that they were configured with. About three minutes.
+"""How well real runs recover the exponent that they were configured with. About four minutes.
 
 The exit status is 1 unless every `lag` fits within 0.02, at least 34 of its 40 intervals cover the
 truth, and every `slowdown` and `[backlog]` fits within 0.1.
@@ -12,13 +12,16 @@ import dasgd
 
 SCALES = {0.5: 3, 1: 0.1, 1.5: 0.01, 2: 0.0001}  # by power
 SECONDS = 8
-RUNS = {"lag": 10, "slowdown": 2, "backlog": 3}  # at each power
-WITHIN = {"lag": 0.02, "slowdown": 0.1, "backlog": 0.1}
+RUNS = {"lag": 10, "slowdown": 4, "paced": 1, "backlog": 3}  # at each power
+WITHIN = {"lag": 0.02, "slowdown": 0.1, "paced": 0.1, "backlog": 0.1}
 LEAST_COVERED = 34
 
 
 def changes(mechanism, power):
-    """The quickstart's eight workers, two of which are late. A backlog makes all of them late."""
+    """The quickstart's eight workers, two of which are late. A backlog makes all of them late.
+
+    `paced` is a slowdown beside workers that take a millisecond, which its own outrun at first.
+    """
     law = {"scale": SCALES[power], "power": power}
     if mechanism == "lag":
         return {"workers.1.lag": law}
@@ -26,7 +29,8 @@ def changes(mechanism, power):
         return {"workers.1.lag": None, "backlog": law}
     slowdown = {"seconds": 0.3 * SECONDS ** (1 - power) * min(power, 1) ** 3, "power": power}
     budget = {"updates": None, "seconds": SECONDS}
-    return {"workers.1.lag": None, "workers.1.slowdown": slowdown, **budget}
+    pace = {"workers.0.slowdown": {"seconds": 0.001}} if mechanism == "paced" else {}
+    return {"workers.1.lag": None, "workers.1.slowdown": slowdown, **budget, **pace}
 
 
 def fit(mechanism, power):

@@ -39,6 +39,25 @@ def test_a_slowdown_gives_its_exponent(clock, power):
     assert run.summary["delay_exponent"] == pytest.approx(power, abs=0.1)
 
 
+@pytest.mark.parametrize("power", [1.5, 2])
+def test_stragglers_that_outrun_the_others_at_first_still_fit_their_power(power):
+    slowdown = {"seconds": 0.3 * 8 ** (1 - power), "power": power}
+    workers = [{"count": 6, "slowdown": {"seconds": 0.001}}, {"count": 2, "slowdown": slowdown}]
+    budget = {"updates": None, "seconds": 8, "gradient_seconds": 1e-4}
+    run = dasgd.run(small(step=GENTLE, workers=workers), changes=budget)
+    fit, late = run.summary["groups"][1]["fit"], run.trace.to_frame().query("worker >= 6")
+    assert fit["exponent"] == pytest.approx(power, abs=0.03)
+    used = late[late.s.between(fit["s_from"], fit["s_to"]) & (late.outcome == "applied")]
+    law = fit["floor"] + fit["scale"] * (used.s - fit["shift"]) ** fit["exponent"]
+    assert np.allclose(law, used.delay, rtol=0.05, atol=6)  # the six others arrive together
+
+
+def test_stragglers_with_nobody_to_overtake_them_have_bounded_delays():
+    workers = {"count": 8, "slowdown": {"seconds": 0.01, "power": 0.5, "law": "exponential"}}
+    fit = dasgd.run(small(updates=30_000, step=GENTLE, workers=workers)).summary["groups"][0]["fit"]
+    assert fit is None or (fit["shift"] == 0 and abs(fit["exponent"]) < 0.1)
+
+
 @pytest.mark.long
 def test_a_real_slowdown_is_not_fitted_where_the_scheduler_outweighs_it():
     slowdown = {"seconds": 0.04, "power": 1}  # 10 ms at 0.25 s

@@ -151,8 +151,9 @@ def _exponent(group: Group) -> str | None:
         return None  # bounded, as configured
     basis = "bins of the upper envelope" if fit["method"] == "envelope" else "gradients"
     digits = 2 if fit["error"] >= 0.02 else 3
+    base = "(s − s₀)" if fit.get("shift") else "s"
     return (
-        f"{name}: delay ≈ floor + a·s^q with q = {fit['exponent']:z.{digits}f} ± "
+        f"{name}: delay ≈ floor + a·{base}^q with q = {fit['exponent']:z.{digits}f} ± "
         f"{fit['error']:.{digits}f} (95%), over {fit['points']:,} {basis} with s from "
         f"{fit['s_from']:,} to {fit['s_to']:,}."
     )

@@ -18,6 +18,7 @@ from .growth import FLOOR, Window
 # Real time has a floor of its own, in seconds: the scheduler adds to every sleep, and processes
 # take a moment to reach their pace.
 _OVERSLEEP, _SHORTEST_SLEEP, _WARM_UP = 0.001, 0.01, 0.1
+_PACE_SPAN = 4  # a window's first pace is measured until so many times the time at which it opens
 
 
 class Grouping(NamedTuple):
@@ -85,7 +86,29 @@ class Windows:
         inside = s[(law > FLOOR * workers) & (s + law + workers <= self._trace.updates)]
         if not len(inside):
             return None
-        return Window(inside[0], inside[-1], floor, not (group.slowdown or config.backlog))
+        additive = not (group.slowdown or config.backlog)
+        return Window(inside[0], inside[-1], floor, additive, self._shift(group, inside[0]))
+
+    def _shift(self, group: Group, first: float) -> float:
+        """The counter at time 0, had the run always had the pace that it has from `first` on.
+
+        A slowdown by the clock is a power of the time, and so of s less this. It is not 0, because
+        real workers start slowly, and because stragglers make many updates before they straggle.
+        """
+        config, slowdown = self._config, group.slowdown
+        by_clock = slowdown and slowdown.power and slowdown.clock != "counter"
+        if not by_clock or group.lag or config.backlog or all(g.exponent for g in config.workers):
+            return 0.0
+        began, end = float(np.interp(first, self._s, self._times)), self._times[-1]
+        if not 0 < 2 * began < end:
+            return 0.0
+        until = min(_PACE_SPAN * began, end)
+        early, whole = (
+            (np.interp(time, self._times, self._s) - first) / (time - began)
+            for time in (until, end)
+        )
+        steady = whole / 2 < early < 2 * whole
+        return float(first - early * began) if steady else 0.0
 
     def _sleeps(self, slowdown: Slowdown, members: Array) -> Array:
         """A typical member's sleep at each counter, or 0 where the scheduler outweighs it."""

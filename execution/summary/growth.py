@@ -33,6 +33,7 @@ class Window(NamedTuple):
     last: float
     highest_floor: float
     additive: bool  # whether chance adds some updates to a delay, and does not multiply it
+    shift: float = 0.0  # the law is a power of s less this
 
 
 class Typical:
@@ -41,7 +42,7 @@ class Typical:
     def __init__(self, window: Window) -> None:
         self._window = window
         self._per_decade = _FINE if window.additive else _COARSE
-        size = int(np.log10(window.last) * self._per_decade) + 2
+        size = int(np.log10(max(1, window.last - window.shift)) * self._per_decade) + 2
         self._count, self._log_s, self._log_delay = np.zeros((3, size))
         self._first, self._last = np.inf, 0
 
@@ -52,11 +53,12 @@ class Typical:
         if not inside.any():
             return
         s, delay = s[inside], np.maximum(delay[inside], 1)
+        self._first, self._last = min(self._first, s.min()), max(self._last, s.max())
+        s = np.maximum(s - self._window.shift, 1)
         point, size = (np.log10(s) * self._per_decade).astype(np.int64), len(self._count)
         self._count += np.bincount(point, minlength=size)
         self._log_s += np.bincount(point, np.log(s), size)
         self._log_delay += np.bincount(point, np.log(delay), size)
-        self._first, self._last = min(self._first, s.min()), max(self._last, s.max())
 
     def fit(self, method: str) -> dict[str, Any] | None:
         seen = self._count > 0
@@ -66,7 +68,8 @@ class Typical:
         law = fit_power_law(Points(s, delay, count), window.highest_floor, window.additive)
         if law is None:
             return None
-        return law.describe(method, int(count.sum()), int(self._first), int(self._last))
+        found = law.describe(method, int(count.sum()), int(self._first), int(self._last))
+        return found | {"shift": window.shift}
 
 
 class Envelope:

@@ -37,7 +37,8 @@ class PowerLaw(NamedTuple):
 
     def describe(self, method: str, points: int, s_from: int, s_to: int) -> dict[str, Any]:
         """A group's `fit` in the summary."""
-        return self._asdict() | {"points": points, "s_from": s_from, "s_to": s_to, "method": method}
+        where = {"shift": 0.0, "points": points, "s_from": s_from, "s_to": s_to}
+        return self._asdict() | where | {"method": method}
 
 
 def fit_power_law(points: Points, highest_floor: float, additive: bool = False) -> PowerLaw | None:

@@ -71,7 +71,7 @@ def _scatter(trace: ReportedTrace, markers: dict[str, str], several: bool) -> Pa
         s = np.geomspace(max(1, fit["s_from"]), fit["s_to"], 50)
         name = f"fit of {trace.group_label(index)}" if len(fits) > 1 else "fit"
         series = f"{name}: q = {fitted(fit)}"
-        delay = fit["floor"] + fit["scale"] * s ** fit["exponent"]
+        delay = fit["floor"] + fit["scale"] * (s - fit.get("shift", 0)) ** fit["exponent"]
         dash, label = _FIT_DASHES[rank % len(_FIT_DASHES)], name if several else series
         layers.append(Line(s, delay, dash, 0.9, label=label, series=series, color="k"))
     title = trace.name if several else ""
@@ -89,6 +89,8 @@ def delays(traces: Sequence[ReportedTrace], several: bool) -> Iterator[Chart]:
     )
     if any(map(_fits, shown)):
         caption += " The fit is floor + a·s^q, and is drawn over the range that was fitted."
+        if any(fit.get("shift") for trace in shown for fit in _fits(trace).values()):
+            caption += " For a slowdown by the clock, its s is counted from a shifted origin s₀."
     if any((trace.survey.kind == WAITING).any() for trace in shown):
         caption += " A pending request never arrived, so its age is shown."
     caption += " Where points would overlap, the longest delay is drawn."
