@@ -45,7 +45,7 @@ class TableFile:
             if (self.names and self.names[index]) or any(self.sample(index))
         ]
         if not self.columns:
-            raise InputError(f"{path} has no column with a name or a value")
+            raise InputError(f"{path} has no rows with a name or a value in them")
         self.indexed = bool(self.names and self.names[0] in _INDEX)  # by row numbers, in column 0
         self._mark: str | None = None  # the decimal mark, once a cell has shown it
 

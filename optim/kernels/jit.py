@@ -91,7 +91,7 @@ class _Cache(FunctionCache):
 
 
 class _Inner(CPUDispatcher):
-    """A kernel as other kernels call it, without the entry from Python, which is slow to compile."""
+    """A kernel as other kernels call it, with no entry from Python, which is slow to compile."""
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         """One version serves every constant."""
