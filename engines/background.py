@@ -3,33 +3,44 @@
 This suits compiled problems, which release the GIL. What a kill loses, `resume` recomputes.
 """
 
-import threading
+import collections
+import math
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from .evaluating import Point, Reading
 
-_MOST_POINTS, _MOST_BYTES = 32, 2**28  # that may wait before the run does
+# The run waits once more than this is queued. Ctrl-C has to wait for it too.
+_MOST_SECONDS, _MOST_BYTES = 0.25, 2**28
 
 
 class Background:
     failure = None
 
-    def __init__(self, evaluate: Callable[[Point], Reading], threads: int, nbytes: int) -> None:
-        """`nbytes` is the size of a point."""
-        self._evaluate, self._pool = evaluate, ThreadPoolExecutor(threads)
-        self._room = threading.Semaphore(max(1, min(_MOST_POINTS, _MOST_BYTES // nbytes)))
+    def __init__(self, evaluate: Callable[[Point], Reading], threads: int) -> None:
+        self._evaluate, self._threads = evaluate, threads
+        self._pool = ThreadPoolExecutor(threads)
         self._waiting: dict[int, Future[Reading]] = {}
+        self._queue = collections.deque[Future[Reading]]()
+        self._seconds = math.inf  # that the latest one took
 
     def add(self, point: Point) -> None:
-        self._room.acquire()
-        future = self._pool.submit(self._evaluate, point._replace(x=point.x.copy()))
-        future.add_done_callback(lambda _: self._room.release())
+        quick = self._threads * max(1, _MOST_SECONDS / self._seconds)
+        while len(self._queue) >= min(quick, max(1, _MOST_BYTES / (2 * point.x.nbytes))):
+            self._queue.popleft().result()
+        future = self._pool.submit(self._timed, point._replace(x=point.x.copy()))
+        self._queue.append(future)
         self._waiting[point.n] = future
 
+    def _timed(self, point: Point) -> Reading:
+        began = time.perf_counter()
+        reading = self._evaluate(point)
+        self._seconds = time.perf_counter() - began
+        return reading
+
     def drop(self, n: int) -> None:
-        if future := self._waiting.pop(n, None):
-            future.cancel()
+        self._waiting.pop(n, None)
 
     def evaluated(self) -> Iterator[Reading]:
         """Those that are ready, in order. Never waits."""

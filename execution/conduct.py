@@ -92,7 +92,7 @@ def _deferring(plan: Plan, journal: Journal) -> contextlib.AbstractContextManage
     threads = plan.jobs or cores()
     if may_stop or threads == 1 or not (journal.writer.saves and is_jitted(model.objective.value)):
         return contextlib.nullcontext()
-    journal.readings.deferred = Background(evaluating, threads, 2 * journal.state.x.nbytes)
+    journal.readings.deferred = Background(evaluating, threads)
     return contextlib.closing(journal.readings.deferred)
 
 

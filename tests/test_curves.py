@@ -199,6 +199,20 @@ def test_an_observer_stops_a_run_well(engine):
     assert assert_sound("out").summary["updates"] >= 100
 
 
+@pytest.mark.parametrize("evaluation", [{}, {"every": 1, "readings": 3}])
+def test_readings_that_other_threads_evaluate_are_those_of_one_core(evaluation):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(300, 6)), rng.normal(size=300)
+    np.savez("d.npz", X=X, y=y)
+    problem = {"name": "least-squares", "data": "d.npz", "test": "d.npz", "intercept": False}
+    config = bowl(problem=problem, evaluation=evaluation)
+    alone, together = (dasgd.run(config, jobs=jobs).metrics for jobs in (1, 3))
+    for name in alone:
+        assert np.array_equal(alone[name], together[name], equal_nan=True)
+    x = dasgd.run(config, changes={"updates": int(together["n"][2])}).x
+    assert together["value"][2] == pytest.approx(np.mean((X @ x - y) ** 2) / 2)
+
+
 def test_tensorboard_gets_the_curves():
     events = pytest.importorskip("tensorboardX.proto.event_pb2")
     run = dasgd.run(bowl(), tensorboard="board")
