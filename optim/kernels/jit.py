@@ -119,7 +119,7 @@ def _keep(compiled: Any) -> None:
 
 
 def _compile(function: Any, parts: str = "", cached: bool = True, **options: Any) -> Kernel:
-    compiled = _Outer(function, targetoptions=_OPTIONS | options)
+    compiled: Any = _Outer(function, targetoptions=_OPTIONS | options)
     if cached:
         edition = _edition_of(Path(function.__code__.co_filename))
         digest = hashlib.sha256((edition + parts).encode()).hexdigest()[:16]
