@@ -66,6 +66,8 @@ class Journal:
     def begin(self, log: Log, stale: Callable[[], dict[int, Array]] | None = None) -> None:
         """`stale()` gives the iterates of pending requests. Without it there are no checkpoints."""
         self._log, self._stale = log, stale
+        if self.observer.listening:
+            self.model.glance(self.state.x)  # load its kernels before the clock starts
         if isinstance(self.readings.deferred, Snapshots):
             self.readings.deferred.await_start(self.stop)
         self._next_flush = time.monotonic()

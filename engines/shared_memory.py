@@ -198,6 +198,7 @@ class SharingWorkers:
         own = self._private(0)
         self._commit(model.fixed, board, own, 0.0, 0.0)
         model.program.warm()
+        model.warm_update()
         pacing.load_kernels()
         if model.compiled:
             self._jobs(model.fixed, board, own, 0, 0.0)

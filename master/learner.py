@@ -40,6 +40,7 @@ class Learner:
         self._update = functools.partial(unchecked(model.update, *like), *fixed)
         # A user's rule decides for itself, so it sees even what a trace says was discarded.
         self._skipped = None if model.own_rule else DISCARDED
+        model.warm_update()
         coordinator.load_kernels()
 
     def receive(

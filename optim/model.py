@@ -11,7 +11,7 @@ from numba.extending import is_jitted
 from .kernels import loops
 from .kernels.jit import Array, Kernel, bind, unchecked
 from .kernels.noise import make_key, noise_buffers
-from .kernels.rows import READING
+from .kernels.rows import APPLIED, BUFFERED, READING
 from .kernels.vectors import aligned, distance, vector
 from .methods.base import Method
 from .methods.chain import Chain, Transform
@@ -120,7 +120,7 @@ class Model:
         projection = {"nearest": each, "SEPARABLE": 1} if each else {"project": self.region.project}
         move = bind(loops.move_loop, EAGER=eager, **projection, **parts)
         optimize = self.chain.kernel(count)
-        if rule:  # the loop is interpreted, so each compiled call counts, and would load late
+        if rule:  # the loop is interpreted, so each compiled call counts
             move = self._unchecked_move(move)
             optimize = optimize if self.method.chosen_optimizer else optimize.py_func  # type: ignore[attr-defined]
         return bind(
@@ -132,6 +132,23 @@ class Model:
             OWN_RULE=int(rule is not None),
             **parts,
         )
+
+    def warm_update(self) -> None:
+        """Load the kernels that an interpreted update calls, and run none of a user's code."""
+        if is_jitted(self.update):
+            return
+        region = self.region
+        if not is_jitted(region.project):
+            region = region._replace(project=lambda *_: None)
+        transforms = [
+            one if is_jitted(one.kernel) else dataclasses.replace(one, kernel=lambda *_: 0.0)
+            for one in self.transforms
+        ]
+        silent = dataclasses.replace(self, region=region, transforms=transforms)
+        state, (fresh, g) = silent.initial(), np.zeros((2, self.dim), self.dtype)
+        fixed = region.bounds, self.chain.options, state.vectors, state.numbers, state.total
+        for outcome in BUFFERED, APPLIED:
+            silent.update(*fixed, state.x, fresh, state.x, g, outcome, 0.0, 0, 0, 0, 0, 0.0, 0.0, 0)
 
     def _unchecked_move(self, move: Kernel) -> Kernel:
         vectors, total = np.empty((2, 2), self.dtype), np.empty(2)

@@ -91,3 +91,43 @@ def test_each_processor_has_cache_files_of_its_own(tmp_path):
 def test_a_config_cannot_skip_validation():
     with pytest.raises(dasgd.InputError, match="step: scale: must be greater than 0"):
         dasgd.load_config(small()).with_step(scale=-1e-6)
+
+
+NO_LATE_KERNELS = """
+import sys, numpy as np, dasgd
+from numba.core.dispatcher import Dispatcher
+from dasgd.commands.output.progress import Display
+from dasgd.master.server import Server
+
+serving, compile, serve = [], Dispatcher.compile, Server.serve
+
+def checked(self, signature):
+    known = len(self.overloads)
+    result = compile(self, signature)
+    assert not serving or len(self.overloads) == known, f"{self} was loaded in mid-run"
+    return result
+
+def noted(*arguments):
+    serving.append(True)
+    serve(*arguments)
+    serving.clear()
+
+def rule(update):
+    update.apply() if update.worker else update.buffer()
+
+Dispatcher.compile, Server.serve = checked, noted
+dasgd.run("quickstart", changes={"updates": None, "seconds": 0.6, **%s}, observer=Display())
+"""
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        "{'method': rule, 'method.clip': 1.0, 'method.optimizer': 'adam'}",
+        "{'constraint': lambda y: y.clip(0, 2), 'method.name': 'buffered'}",
+    ],
+    ids=["rule", "projection"],
+)
+def test_a_master_loads_no_kernel_once_its_clock_has_started(changes):
+    """Compiling one at first use would be a stall in the delays."""
+    subprocess.run([sys.executable, "-c", NO_LATE_KERNELS % changes], check=True)

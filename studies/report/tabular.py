@@ -45,8 +45,8 @@ def layouts(table: Tabular) -> list[tuple[tuple[Column, ...], list[str]]]:
 
 
 def pieces(cell: str) -> list[str]:
-    """A line may end between a long key and its value, rather than inside the value."""
-    return re.split(r"(?<=\S{12}=)", cell)
+    """A line may end after a long key or at a dot in it, rather than inside a word or a value."""
+    return re.split(r"(?<=\S{12}=)|(?<=[a-z]{6}\.)(?=[a-z_]{8})", cell)
 
 
 def _column(table: Tabular, index: int) -> Column:
