@@ -23,7 +23,8 @@ from .launch.gradients import DEPTH, Cell, GradientPool, Lost
 from .resources import cores
 
 # A pool takes seconds to start and microseconds for each request, so it pays only past these.
-LEAST_RUN = 1.0  # seconds of computing so far, or a third of those that the budget will take
+LEAST_RUN = 1.0  # seconds of computing so far
+_LEAST_FORESEEN = 3.0  # or seconds that the whole budget will take
 LEAST_COST = 1e-4  # seconds for each row
 _SAMPLE = 0.05  # seconds that show what a row costs
 _TRIAL = 0.5  # seconds that a pool may lose before it is given up
@@ -76,7 +77,7 @@ class Ahead:
         config = self._grant.config
         budget = 0 if config.seconds else config.gradients or config.updates or 0
         foreseen = budget * self.row_seconds if self._seconds > _SAMPLE else 0.0
-        return max(self._seconds, foreseen / 3) > LEAST_RUN
+        return self._seconds > LEAST_RUN or foreseen > _LEAST_FORESEEN
 
     def note(self, rows: int, seconds: float) -> None:
         """A course took this long. A pool that proves slower, as on a busy machine, is closed."""

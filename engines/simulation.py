@@ -97,7 +97,7 @@ class Simulation(Coordinator):
         `arrive`. None is any other event. This also completes the arrival before.
         """
         self._place, fields, now, service, transit = next(self._arrivals)
-        if self._place > 0:
+        if self._place > 0:  # `Request(*fields)` takes twice as long
             return tuple.__new__(Request, fields), now, service, transit
         self.make_room()
         self._stopped(self._place)

@@ -221,4 +221,4 @@ class Model:
         value = self.objective.value_at(x) if self.objective.cheap else None
         if self.optimum is None:
             return value, None
-        return value, distance(x, self.optimum, self._scratch[0, : self.dim])
+        return value, distance(x, self.optimum, np.empty_like(x))

@@ -77,15 +77,15 @@ def _stamp(words: Array, first: int, out: Array) -> int:
             mixed = _mixed(mixed, word)
         rest = words[i, last] << np.uint64(16)
         check = (_mixed(mixed, rest) * _MIX) >> np.uint64(48)
-        out[i, last] = rest >> np.uint64(16) | check << np.uint64(48)
-        updates += rest >> np.uint64(48) == APPLIED
+        out[i, last] = (rest >> np.uint64(16)) | (check << np.uint64(48))
+        updates += (rest >> np.uint64(48)) == APPLIED
     return updates
 
 
 @inlined
 def _mixed(mixed: np.uint64, word: np.uint64) -> np.uint64:
     mixed = (mixed ^ word) * _MIX
-    return mixed ^ mixed >> np.uint64(29)
+    return mixed ^ (mixed >> np.uint64(29))
 
 
 def _words(stored: Array) -> Array:

@@ -52,6 +52,12 @@ def test_stragglers_that_outrun_the_others_at_first_still_fit_their_power(power)
     assert np.allclose(law, used.delay, rtol=0.05, atol=6)  # the six others arrive together
 
 
+def test_many_sublinear_stragglers_beside_one_prompt_worker_fit_their_power():
+    workers = [{"count": 1}, {"count": 31, "slowdown": {"seconds": 0.05, "power": 0.5}}]
+    run = dasgd.run(small(updates=100_000, step=GENTLE, workers=workers))
+    assert run.summary["delay_exponent"] == pytest.approx(0.5, abs=0.02)
+
+
 def test_stragglers_with_nobody_to_overtake_them_have_bounded_delays():
     workers = {"count": 8, "slowdown": {"seconds": 0.01, "power": 0.5, "law": "exponential"}}
     fit = dasgd.run(small(updates=30_000, step=GENTLE, workers=workers)).summary["groups"][0]["fit"]

@@ -1,5 +1,6 @@
 """A user's rule: its randomness, its steering, its hidden state, and its compiled form."""
 
+import copy
 import random
 from pathlib import Path
 
@@ -165,7 +166,7 @@ def test_an_update_that_a_rule_keeps_still_has_its_own_iterates():
     kept, seen = [], []
 
     def keeping(update):
-        kept.append(update)
+        kept.append(copy.copy(update))
         update.apply()
 
     def looking(update):

@@ -36,6 +36,7 @@ def mix(keys, in_lanes=True, marks=long):
         mix({"problem": {"name": "rosenbrock", "dim": 6, "noise": 1}, "constraint": None}),
         mix({"workers": [{"count": 2}, {"join": 0.02, "leave": 0.06, "lag": {"scale": 5}}]}),
         mix({"updates": 300, "backlog": {"scale": 0.3, "power": 1}, "workers": 3}),
+        mix({"problem": WIDE["problem"] | {"dim": 301}, "workers": 100}),
         mix({"evaluation": {"every": 3, "readings": 10}}),
         mix({"method": {"name": "dasgd", "clip": 1}}, False),
         mix({"method": {"compress": {"name": "top-k", "keep": 0.5, "feedback": True}}}, False),

@@ -94,9 +94,10 @@ class Windows:
 
         A slowdown by the clock is a power of the time, and so of s less this. It is not 0, because
         real workers start slowly, and because stragglers make many updates before they straggle.
+        Below a power of 1 their share of the pace fades too slowly for it to be measured.
         """
         config, slowdown = self._config, group.slowdown
-        by_clock = slowdown and slowdown.power and slowdown.clock != "counter"
+        by_clock = slowdown and slowdown.power >= 1 and slowdown.clock != "counter"
         if not by_clock or group.lag or config.backlog or all(g.exponent for g in config.workers):
             return 0.0
         began, end = float(np.interp(first, self._s, self._times)), self._times[-1]

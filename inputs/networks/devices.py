@@ -11,6 +11,8 @@ import torch
 from dasgd.inputs.modules import BUILDING
 from dasgd.optim.table import wrong
 
+_GENERATOR = torch.default_generator
+
 
 def choose(name: str) -> torch.device:
     """For "cuda", the GPUs are dealt to this machine's processes in turn."""
@@ -37,16 +39,22 @@ class Repeatable:
 
     def __enter__(self) -> None:
         BUILDING.acquire()
-        self._state, self._before = torch.default_generator.get_state(), torch.get_num_threads()
-        torch.default_generator.manual_seed(self._seed)
-        if self._before != self._threads:
-            torch.set_num_threads(self._threads)
+        try:
+            self._state, self._before = _GENERATOR.get_state(), torch.get_num_threads()
+            _GENERATOR.manual_seed(self._seed)
+            if self._before != self._threads:
+                torch.set_num_threads(self._threads)
+        except BaseException:
+            BUILDING.release()
+            raise
 
     def __exit__(self, *_: object) -> None:
-        torch.default_generator.set_state(self._state)
-        if self._before != self._threads:
-            torch.set_num_threads(self._before)
-        BUILDING.release()
+        try:
+            _GENERATOR.set_state(self._state)
+            if self._before != self._threads:
+                torch.set_num_threads(self._before)
+        finally:
+            BUILDING.release()
 
 
 @contextlib.contextmanager

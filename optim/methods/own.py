@@ -1,7 +1,6 @@
 """A user's own method in Python: what their rule sees, and the adapter that runs it."""
 
 import functools
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -40,26 +39,18 @@ class Update:
     """
 
     def __init__(self, rule: "OwnRule", g: Array, arrival: Arrival, step: float) -> None:
+        self.gradient = self._sent = g.copy()
+        self.x, self.stale = arrival.x.copy(), arrival.stale.copy()
         self.delay, self.n, self.worker = int(arrival.delay), arrival.n, arrival.worker
         self.time, self.step = float(arrival.time), float(step)
         self.workers, self.state = rule.workers, rule.state
-        self._rule, self._g, self._arrival = rule, g, arrival
+        self._rule, self._g, self._request = rule, g, arrival.request
         self._decisions: list[tuple[int, float]] = []
-        self.gradient = self._sent = g.copy()
-
-    # Few rules look at these two, so they are copied only when one does, or keeps its update.
-    @functools.cached_property
-    def x(self) -> Array:
-        return self._arrival.x.copy()
-
-    @functools.cached_property
-    def stale(self) -> Array:
-        return self._arrival.stale.copy()
 
     @functools.cached_property
     def rng(self) -> np.random.Generator:
         """Random numbers that depend on the run's seed, its member and this request alone."""
-        return request_rng(self._rule.key, Stream.RULE, self._arrival.request)
+        return request_rng(self._rule.key, Stream.RULE, self._request)
 
     def apply(self, direction: Array | None = None, step: float | None = None) -> None:
         """Y -= step·direction. They default to the scheduled step and the gradient."""
@@ -176,10 +167,7 @@ class OwnRule:
                 self.function(update)
         except (Exception, SystemExit) as error:
             raise blamed("the method", error) from None
-        decisions, alive = update._decisions, weakref.ref(update)
-        del update
-        if kept := alive():
-            kept.x, kept.stale = kept.x, kept.stale
+        decisions = update._decisions
         if len(decisions) != 1:
             raise InputError(
                 "the method must call one of apply(), buffer() and discard() for each gradient, "

@@ -28,6 +28,7 @@ measure: Kernel = unbound
 # Beyond `_SHORT` dimensions a pack outgrows the first cache, and one cell fills the lanes. It still
 # pays where `_MANY` workers' iterates must come from memory, since its cells share each noise.
 _SHORT, _LONGEST, _MANY = 128, 4096, 100
+_FEWEST_SHORT, _FEWEST_LONG = 3, 7  # cells in a pack, whose empty lanes cost as much as full ones
 _TINY = 4  # up to this dimension, the loop is compiled for it alone
 _unfit: set[Kernel] = set()  # the loops that do not compile for lanes
 
@@ -144,6 +145,10 @@ class Pack:
         """Of the k-th cell, whose iterate of counter n is in `slot`."""
         total, x = self._work.total[:, k].copy(), self._work.pool[slot, :, k].copy()
         return self._model.reading(n, total, x)
+
+
+def fewest_cells(model: Model) -> int:
+    return _FEWEST_SHORT if model.dim <= _SHORT else _FEWEST_LONG
 
 
 def fits_lanes(model: Model) -> bool:

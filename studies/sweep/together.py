@@ -26,12 +26,11 @@ from dasgd.optim.problems.objective import Objective
 from .curves import failed, make_cell
 from .lanes import WIDTH
 from .ledger import Cell
-from .packs import Pack, fits_lanes
+from .packs import Pack, fewest_cells, fits_lanes
 from .stream import Stream, Stretch
 
 LANES_FROM = 10**7  # rows over all the cells that a sweep lacks: lanes must repay their compiling
 THREADS_FROM = 3 * 10**8  # coordinates over the cells of one pass, counting at least 100 to a row
-_FEWEST = 3  # cells in a pack
 _assembling = threading.Lock()  # it may run a user's build(), which can rely on global state
 
 
@@ -71,7 +70,7 @@ class _Family:
         runs = sorted(self.runs, key=lambda run: run.scale)
         for first in range(0, len(runs), WIDTH):
             some = runs[first : first + WIDTH]
-            if lanes and len(some) >= _FEWEST and fits_lanes(self.model):
+            if lanes and len(some) >= fewest_cells(self.model) and fits_lanes(self.model):
                 yield _Packed(self, some)
             else:
                 yield from (_Single(self, run) for run in some)
