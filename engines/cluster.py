@@ -51,7 +51,8 @@ def run(
             session = MasterSession(
                 offer, roster, learner, program, config.cluster.grace, wire.send
             )
-            server = Server(wire, session, cores())
+            # Cores are idle at times only if gradients are quick, and workers are few.
+            server = Server(wire, session, few=2 * cores() if program.objective.cheap else 0)
             supervisor = Supervisor(journal, session, started, local=network is None)
             try:
                 server.gather(supervisor.may_begin)

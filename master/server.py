@@ -14,7 +14,6 @@ from dasgd.protocol.wire import Wire
 from .session import BEAT, MasterSession
 
 TICK = 0.05  # seconds between looks at everything but the socket
-_FEW = 2  # processes for each core, that still leave one idle at times
 _SPINS = 30
 _EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
 
@@ -28,8 +27,9 @@ def _spin(socket: Any) -> None:
 
 
 class Server:
-    def __init__(self, wire: Wire, session: MasterSession, cores: int) -> None:
-        self._wire, self._session, self._cores = wire, session, cores
+    def __init__(self, wire: Wire, session: MasterSession, few: int) -> None:
+        """While it has at most `few` worker processes, it spins before it sleeps."""
+        self._wire, self._session, self._few = wire, session, few
         self._next_beat = 0.0
 
     def gather(self, enough: Callable[[], bool]) -> None:
@@ -76,7 +76,7 @@ class Server:
         session, socket, read = self._session, self._wire.socket, self._wire.receive
         coordinator, peers, receive = session.coordinator, session.roster.peers, session.receive
         soon, until = min(event, end) < until + TICK, min(until, event, end)
-        socket.rcvtimeo, spins = int(1000 * TICK), len(peers) <= _FEW * self._cores
+        socket.rcvtimeo, spins = int(1000 * TICK), len(peers) <= self._few
         while True:
             if soon:
                 socket.rcvtimeo = max(0, math.ceil(1000 * (until - time.perf_counter())))

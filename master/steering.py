@@ -18,13 +18,10 @@ Call = Callable[..., None]  # has an event happen
 class Steering:
     def __init__(self, rule: OwnRule, config: Config, stateful: bool, resumed: bool) -> None:
         self.missed = 0  # calls about a worker that had left
+        self.wanted = rule.steering  # the calls for the arrival at hand
         self._rule, self._config, self._stateful = rule, config, stateful
         # Those that the rule may think held. Leaving, a resume or a standstill also ends a hold.
         self._held = set(range(config.worker_count if resumed else 0))
-
-    @property
-    def wanted(self) -> bool:
-        return bool(self._rule.steering)
 
     def load_kernels(self, books: Books) -> None:
         unchecked(events.record, books, 0, 0, 0.0, 0.0, 0.0)

@@ -119,13 +119,14 @@ class Model:
         each = self.region.each
         projection = {"nearest": each, "SEPARABLE": 1} if each else {"project": self.region.project}
         move = bind(loops.move_loop, EAGER=eager, **projection, **parts)
-        optimize = self.chain.kernel(count)
+        direct, optimize = self.chain.kernel(0, count), self.chain.kernel(count)
         if rule:  # the loop is interpreted, so each compiled call counts
+            direct = rule.__call__ if direct is rule else direct
             move = self._unchecked_move(move)
             optimize = optimize if self.method.chosen_optimizer else optimize.py_func  # type: ignore[attr-defined]
         return bind(
             loops.update_loop,
-            direct=self.chain.kernel(0, count),
+            direct=direct,
             verdict=rule.verdict if rule else loops.as_decided,
             optimize=optimize,
             move=move,

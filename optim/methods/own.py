@@ -106,6 +106,7 @@ class OwnRule:
     def __init__(self, build: Callable[[], Any], workers: int, key: Array) -> None:
         self.build, self.workers = build, workers
         self.may_steer = True  # not along a trace that another method recorded
+        self.steering: list[tuple[str, int]] = []
         self.begin(key)
 
     def begin(self, key: Array) -> None:
@@ -117,7 +118,7 @@ class OwnRule:
         if not callable(self.function):
             raise InputError("the method must be a function of one update, or have `update`")
         self.state: dict[str, Any] = {}
-        self.steering: list[tuple[str, int]] = []
+        self.steering.clear()
         self._outcome, self._midway = APPLIED, False
         self._at_first = reach(self.function, self._generators.digest())
 
