@@ -52,7 +52,7 @@ def methods():
 def sweeps():
     """The whole command. Tuning runs on one seed, and the winner once more."""
     scales = ",".join(f"{scale:.4g}" for scale in np.geomspace(0.5, 0.005, 32) / 1000)
-    for dim, updates, aim in (2, 50_000_000, 1), (100, 5_400_000, 2), (1001, 360_000, 2):
+    for dim, updates, aim in (2, 55_000_000, 1), (100, 7_500_000, 2), (1001, 360_000, 2):
         ours = dasgd(
             "sweep", JOB, "-o", "out", "--vary", f"step.scale={scales}", "--runs", 1, "--reruns", 1,
             key=None, problem__dim=dim, updates=updates,
