@@ -1,7 +1,7 @@
 """What only real timings can show: how well `virtual` predicts, and that compression pays.
 
-Name some of `CHECKS` to run only those. The last two shape links between network namespaces, so
-they need root and iproute2. `live` needs PyTorch.
+Name some of `CHECKS` to run only those. `live` needs PyTorch. The last two shape links between
+network namespaces, so they need root and iproute2.
 """
 
 import contextlib
