@@ -24,7 +24,8 @@ class Bowl:
     def gradient(self, x, rng, worker):
         if os.getpid() != self.main:
             self.count += 1
-            Path("helped").write_text(str(self.count))
+            with open("helped", "a") as file:  # a kill must not leave it empty
+                file.write(".")
             if self.count == 30 and self.fault:
                 os._exit(1) if self.fault == "dies" else 1 / 0
         elif time.time() < float(os.environ.get("UNTIL", 0)) and not Path("helped").exists():
@@ -71,5 +72,5 @@ def test_a_pool_changes_nothing_even_if_its_process_fails(method, fault, monkeyp
     assert not Path("helped").exists()
     monkeypatch.setenv("UNTIL", str(time.time() + 40))
     together = dasgd.run(config, jobs=2)
-    assert int(Path("helped").read_text()) >= 30
+    assert len(Path("helped").read_text()) >= 30
     assert np.array_equal(together.x, alone.x)
